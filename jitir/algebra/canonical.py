@@ -1,0 +1,303 @@
+"""Brings integer expressions into sums and masks into conjunctions, folding what ranges decide."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from math import gcd
+from typing import Any
+
+from jitir.algebra.conditions import ALWAYS, Conditions, Mask
+from jitir.algebra.polynomials import MAX_TERMS, Polynomials, Sum
+from jitir.algebra.sum_writer import SumWriter
+from jitir.analysis.cost import CostModel
+from jitir.analysis.intervals import is_power_of_two, point
+from jitir.analysis.outline import Outline
+from jitir.analysis.ranges import rounds_down_everywhere
+from jitir.ir.expr import (
+    LOADS,
+    Binary,
+    Cast,
+    Expr,
+    Imm,
+    Select,
+    Shuffle,
+    Ternary,
+    Unary,
+    Var,
+    cast,
+    postorder,
+)
+from jitir.ir.ops import BITWISE, COMPARES, SHIFTS, Op, is_pack, is_unpack
+from jitir.ir.types import Type, ptr, s32
+
+Value = Sum | Mask
+
+
+class Canonicalizer:
+    """Maps expressions that are not data to values, and values back to expressions."""
+
+    def __init__(self, outline: Outline, *, fuse: bool, share: bool = True, unpack: bool = True) -> None:
+        """With `unpack` it sees through masks that are packed into integers."""
+        self.data = outline.data
+        self.costs = CostModel(outline.kernel.target, self.data)
+        self.polys = Polynomials(outline.ranges)
+        self.writer = SumWriter(self.polys, self.costs, fuse, share)
+        self.conditions = Conditions(self.polys, self.writer)
+        self.known: dict[Expr, Value] = {}  # The variables that are seen through.
+        self.read: Callable[[Expr], Sum | None] = lambda node: (
+            None
+        )  # Asked about each node that names a buffer.
+        self._unpack = unpack
+        self._packed: dict[Expr | None, tuple[Mask, int]] = {}
+        self._values: dict[Expr, Any] = {}  # For data and pointers: the node with its other parts rewritten.
+        self._loading: list[Expr] = []
+
+    @contextmanager
+    def assuming(self, mask: Mask) -> Iterator[None]:
+        self.forget_loads()
+        outer, self._values = self._values, {} if mask else self._values
+        with self.conditions.assuming(mask):
+            yield
+        self.forget_loads()
+        self._values = outer
+
+    def forget_loads(self) -> None:
+        """Call it when `read` may give another answer."""
+        while self._loading:
+            self._values.pop(self._loading.pop(), None)
+
+    def lift(self, expr: Expr) -> Any:
+        """The value of an expression. Data and pointers keep their form, with their other parts rewritten."""
+        values = self._values
+        if expr not in values:
+            for node in postorder((expr,), values):
+                if node.children and node.children[0].type is ptr and (value := self.read(node)) is not None:
+                    values[node] = value
+                elif node.type is ptr or self.data.is_data(node):
+                    values[node] = self._rebuilt(node)
+                else:
+                    values[node] = self._value(node)
+                if node.summary & LOADS:
+                    self._loading.append(node)
+        return values[expr]
+
+    def write(self, value: Value | Expr, type_: Type) -> Expr:
+        if isinstance(value, Sum):
+            return self.writer.write(value, type_)
+        return self.conditions.write(value, type_.lanes) if isinstance(value, Mask) else value
+
+    def exact(self, value: Sum, type_: Type) -> Sum:
+        """The true value of a sum once it has wrapped to a type. This is what keeps a widening honest."""
+        values = self.conditions.range(value)
+        shift = type_.wrap(values.lo) - values.lo
+        if values.hi + shift <= type_.hi and (value.is_const or value.poly.largest <= type_.hi):
+            return value.shifted(shift) if shift else value
+        return self.polys.atom(self.writer.write(value, type_.x(value.poly.lanes)))
+
+    def converted(self, expr: Expr, to: Type) -> Sum:
+        """A sum that wraps to the value of an integer expression after its conversion."""
+        value: Sum = self.lift(expr)
+        return self.exact(value, expr.type) if to.bits > expr.type.bits else value
+
+    def exact_as(self, expr: Expr, to: Type) -> Sum:
+        return self.exact(self.converted(expr, to), to)
+
+    def _rebuilt(self, node: Expr) -> Expr:
+        children = tuple([c if c.is_const else self.write(self._values[c], c.type) for c in node.children])
+        return node if children == node.children else node.with_children(children)
+
+    def _atom(self, expr: Expr) -> Value:
+        return self.conditions.of_atom(expr) if expr.type.is_bool else self.polys.atom(expr)
+
+    def _opaque(self, node: Expr) -> Value:
+        """An atom, which is a scalar if all lanes of a lane-wise node agree."""
+        values = [self._values[child] for child in node.children]
+        if not isinstance(node, Binary | Select) or any(self._lanes(value) > 1 for value in values):
+            return self._atom(self._rebuilt(node))
+        types = [child.type.elem for child in node.children]
+        if isinstance(node, Binary) and node.op in BITWISE and node.type.is_int:
+            values, types = (
+                [self.converted(child, node.type) for child in node.children],
+                [node.type.elem] * 2,
+            )
+        return self._atom(
+            node.with_children([self.write(value, type_) for value, type_ in zip(values, types)])
+        )
+
+    @staticmethod
+    def _lanes(value: Value) -> int:
+        return value.poly.lanes if isinstance(value, Sum) else value.lanes
+
+    def _value(self, node: Any) -> Value:
+        kind, type_ = node.__class__, node.type
+        if kind is Binary:
+            return self._logic(node) if type_.is_bool else self._arithmetic(node)
+        if kind is Imm:
+            return (
+                (ALWAYS if node.bits else self.conditions.never)
+                if type_.is_bool
+                else self.polys.constant(node.bits)
+            )
+        if kind is Var:
+            return self.known[node] if node in self.known else self._atom(node)
+        if kind is Shuffle:
+            return self._shuffle(node)
+        if kind is Cast:
+            return self._cast(node)
+        if kind is Ternary:
+            return self.lift(node.expanded())  # type: ignore[no-any-return]
+        if kind is Unary:
+            return (
+                self.conditions.negated(self._values[node.a])
+                if type_.is_bool
+                else self._scaled(node.a, -1, type_)
+            )
+        if kind is Select and self._values[node.cond] in (ALWAYS, self.conditions.never):
+            chosen = node.b if self._values[node.cond] else node.a
+            return self._values[chosen] if type_.is_bool else self.converted(chosen, type_)  # type: ignore[no-any-return]
+        return self._opaque(node)
+
+    def _scaled(self, operand: Expr, by: int, type_: Type) -> Sum:
+        return self.polys.reduced(self.polys.scale(self.converted(operand, type_), by), type_)
+
+    def _shuffle(self, node: Shuffle) -> Value:
+        if node.is_broadcast:
+            return self._values[node.a]  # type: ignore[no-any-return]
+        if node.type.is_bool:
+            masks = [self._values[part] for part, _ in node.sources()]
+            if all(mask in (ALWAYS, self.conditions.never) for mask in masks):
+                return self.conditions.of_lanes(not mask for mask in masks)
+            return self._opaque(node)
+        parts = {part: self.converted(part, node.type) for part in node.parts}
+        shared = {value.poly.terms for value in parts.values()}
+        if len(shared) > 1 or any(monomial.lanes > 1 for monomial, _ in next(iter(shared))):
+            return self._opaque(node)
+        lanes = [
+            parts[part].const + (parts[part].poly.ramp or (0,) * (lane + 1))[lane]
+            for part, lane in node.sources()
+        ]
+        return self.polys.add(Sum(self.polys.of_terms(shared.pop())), self.polys.lanes(lanes))
+
+    def _cast(self, node: Cast) -> Value:
+        to, source, value = node.type, node.a.type, self._values[node.a]
+        if is_pack(to, source):
+            return self._pack(value, source.lanes, to)
+        if is_unpack(to, source):
+            mask, lanes = self._packed.get(None if value.const else value.poly.atom, (ALWAYS, 0))
+            if (
+                lanes
+                and to.lanes <= value.poly.atom.type.bits
+                and (lanes in (1, to.lanes) or mask.lanes == 1 and lanes > to.lanes)
+            ):
+                return mask
+            if value.is_const:
+                return self.conditions.of_lanes(value.const >> lane & 1 for lane in range(to.lanes))
+        if to.is_int and source.is_int:
+            return self.polys.reduced(self.converted(node.a, to), to)
+        return value if to.is_bool and source.is_bool else self._opaque(node)
+
+    def _pack(self, mask: Mask, lanes: int, to: Type) -> Sum:
+        packed = self.polys.atom(Cast(to, self.conditions.write(mask, lanes)))
+        if self._unpack and not packed.is_const:
+            self._packed[packed.poly.atom] = mask, lanes
+        return packed
+
+    def _logic(self, node: Binary) -> Mask:
+        op, conditions = node.op, self.conditions
+        if op in COMPARES:
+            type_ = node.operand_type
+            return conditions.compare(op, self.exact_as(node.a, type_), self.exact_as(node.b, type_), type_)
+        a, b = self._values[node.a], self._values[node.b]
+        if op is Op.AND or op is Op.OR:
+            return conditions.conjoined(a, b) if op is Op.AND else conditions.either(a, b)
+        if a == b:
+            return conditions.never
+        lanes = max(a.lanes, b.lanes)
+        return conditions.of_atom(conditions.write(a, lanes) ^ conditions.write(b, lanes))
+
+    def _arithmetic(self, node: Binary) -> Value:
+        op, type_, polys = node.op, node.type, self.polys
+        result: Sum | None = None
+        if op is Op.ADD or op is Op.SUB or op is Op.MUL:
+            a, b = self.converted(node.a, type_), self.converted(node.b, type_)
+            if op is Op.MUL:
+                result = polys.multiply(a, b)
+            elif len(a.poly.terms) + len(b.poly.terms) <= MAX_TERMS:
+                result = polys.add(a, b) if op is Op.ADD else polys.subtract(a, b)
+        elif op in SHIFTS:
+            count = self._values[node.b]
+            if count.is_const:
+                factor = 1 << count.const % type_.bits
+                shifted = self._scaled(node.a, factor, type_) if op is Op.SHL else None
+                result = shifted or self.divided(self.exact_as(node.a, type_), factor, Op.DIV)
+        elif op is Op.DIV or op is Op.MOD:
+            divisor = self.exact_as(node.b, type_)
+            if divisor.is_const and divisor.const > 0:
+                result = self.divided(self.exact_as(node.a, type_), divisor.const, op)
+        elif op is Op.MIN or op is Op.MAX:
+            a, b = self.exact_as(node.a, type_), self.exact_as(node.b, type_)
+            gap = self.conditions.range(polys.subtract(a, b))
+            if gap.hi <= 0 or gap.lo >= 0:
+                result = a if (gap.hi <= 0) == (op is Op.MIN) else b
+        elif op in BITWISE:
+            result = self._bitwise(node)
+        return self._opaque(node) if result is None else polys.reduced(result, type_)
+
+    def _bitwise(self, node: Binary) -> Sum | None:
+        type_ = node.type
+        a, b = self.converted(node.a, type_), self.converted(node.b, type_)
+        a, b = (b, a) if a.is_const else (a, b)
+        bits = b.const % (1 << type_.bits) if b.is_const else None
+        if a == b or bits == 0:
+            zero = node.op is (Op.XOR if a == b else Op.AND)
+            return self.polys.constant(0) if zero else a
+        if node.op is not Op.AND:
+            return None
+        if bits is not None and is_power_of_two(bits + 1):
+            return a if bits + 1 >> type_.bits else self.divided(self.exact(a, type_), bits + 1, Op.MOD)
+        sides = [self._packed.get(side.poly.atom) for side in (a, b) if not side.const]
+        if len(sides) == 2 and sides[0] and sides[1] and a.poly.atom.type is b.poly.atom.type is type_:  # type: ignore[union-attr]
+            (first, first_lanes), (second, second_lanes) = sides[0], sides[1]
+            if 1 in (first_lanes, second_lanes) or first_lanes == second_lanes:
+                return self._pack(
+                    self.conditions.conjoined(first, second), max(first_lanes, second_lanes), type_
+                )
+        return None
+
+    def divided(self, value: Sum, divisor: int, op: Op = Op.DIV) -> Sum | None:
+        """`value / divisor` or `value % divisor`, with whole multiples of the divisor taken out."""
+        polys, poly = self.polys, value.poly
+        if value.is_const:
+            return polys.constant(value.const // divisor if op is Op.DIV else value.const % divisor)
+        if not poly.terms:
+            lanes = [lane + value.const for lane in poly.ramp]
+            return polys.lanes([lane // divisor if op is Op.DIV else lane % divisor for lane in lanes])
+        if not rounds_down_everywhere(self.conditions.range(value), point(divisor)):
+            return None
+        ramp = () if gcd(*poly.ramp) % divisor else poly.ramp
+        multiples = polys.of_terms([term for term in poly.terms if term[1] % divisor == 0], ramp)
+        rest = polys.subtract(value, Sum(multiples))
+        whole, values = Sum(polys.divide(multiples, divisor)), self.conditions.range(rest)
+        if values.lo // divisor == values.hi // divisor:
+            return (
+                whole.shifted(values.lo // divisor)
+                if op is Op.DIV
+                else rest.shifted(values.lo % divisor - values.lo)
+            )
+        whole, rest = whole.shifted(rest.const // divisor), Sum(rest.poly, rest.const % divisor)
+        common = gcd(rest.poly.content, divisor)
+        left_over, small = rest.const % common, divisor // common
+        rest = Sum(polys.divide(rest.poly, common), rest.const // common)
+        if not rest.range.fits(s32) or small > s32.hi or not rounds_down_everywhere(rest.range, point(small)):
+            return None
+        dividend = self.writer.write_exact(rest)
+        dividend = cast(s32.x(dividend.type.lanes), dividend) if dividend.type.bits == 64 else dividend
+        atom = cast(
+            s32.x(rest.poly.lanes),
+            Binary(op, dividend, self.writer.write(polys.constant(small), s32.x(rest.poly.lanes))),
+        )
+        if op is Op.MOD:
+            return polys.scale(polys.atom(atom), common).shifted(left_over)
+        self.conditions.quotients[atom] = rest, small
+        return polys.add(whole, polys.atom(atom))

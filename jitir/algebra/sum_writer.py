@@ -1,0 +1,280 @@
+"""Writes a sum as an expression, with its terms in loop order so that each invariant part is one node."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from math import gcd
+
+from jitir.algebra.polynomials import Poly, Polynomials, Sum, Term, constant_vector, signed, terms_range
+from jitir.analysis.cost import CostModel, is_short
+from jitir.analysis.intervals import Range, is_power_of_two
+from jitir.ir.expr import Binary, Cast, Expr, Imm, Ternary, Unary, cast, postorder
+from jitir.ir.make import broadcast
+from jitir.ir.ops import Op
+from jitir.ir.types import Type, s32, s64, u32, u64
+
+_Piece = tuple[Expr, int]  # A factor and its coefficient.
+_TRIPS_PER_LEVEL = 8
+
+
+def fits_32_bits(values: Range) -> bool:
+    return values.fits(s32) or values.fits(u32)
+
+
+def _is_narrow(term: Term) -> bool:
+    return all(atom.type.bits <= 32 for atom in term[0].atoms) and fits_32_bits(terms_range([term]))
+
+
+def _by_level(term: Term) -> int:
+    return term[0].level
+
+
+class SumWriter:
+    """With `fuse` it uses `mad` and `add3`. With `share`, sums that differ by a constant share one base."""
+
+    def __init__(self, polys: Polynomials, costs: CostModel, fuse: bool, share: bool) -> None:
+        self.polys, self.costs, self.fuse, self.share = polys, costs, fuse, share
+        self._written: dict[tuple[Sum, int], Expr] = {}
+        self._bases: dict[tuple[Poly, int], int] = {}
+        self._weights: dict[Expr, float] = {}
+
+    def write(self, value: Sum, type_: Type) -> Expr:
+        """An expression of exactly that type."""
+        if value.is_const:
+            return broadcast(Imm.from_bits(type_.wrap(value.const), type_.elem), type_.lanes)
+        expr = self.write_addend(value) if type_.bits == 64 else self.low_bits(value, 32)
+        return broadcast(cast(type_.x(expr.type.lanes), expr), type_.lanes)
+
+    def write_addend(self, value: Sum) -> Expr:
+        """An expression, narrower if it can be, that may be added to a 64-bit value."""
+        expr = self.low_bits(value, 64)
+        return expr if expr.type.bits == 64 else self._exactly(expr, self.polys.reduced(value, s64).range)
+
+    def write_stored(self, value: Sum, type_: Type) -> Expr:
+        """Like `write`, but the sign of the type is free, as it is in a store."""
+        if value.is_const:
+            number = signed(value.const, type_.bits)
+            return broadcast(Imm(number if type_.bits >= 32 else type_.wrap(number)), type_.lanes)
+        expr = self.low_bits(value, 64 if type_.bits == 64 else 32)
+        return broadcast(expr, type_.lanes) if expr.type.bits == type_.bits else self.write(value, type_)
+
+    def write_exact(self, value: Sum, lanes: int = 1) -> Expr:
+        """An expression, of any integer type, whose value is the sum itself. Some type must hold it."""
+        values = value.range
+        if value.is_const:
+            expr: Expr = Imm(value.const)
+        elif fits_32_bits(values) and all(
+            atom.type.bits <= 32 for m, _ in value.poly.terms for atom in m.atoms
+        ):
+            expr = self.low_bits(value, 32)
+            expr = (
+                expr
+                if values.fits(expr.type)
+                else Cast((s32 if values.fits(s32) else u32).x(expr.type.lanes), expr)
+            )
+        else:
+            expr = self.write(value, (s64 if values.fits(s64) else u64).x(value.poly.lanes))
+        return broadcast(expr, max(lanes, expr.type.lanes))
+
+    def forms(self, value: Sum, type_: Type) -> list[Expr]:
+        """The expression that was written for this value, if one was."""
+        expr = self._written.get((value, max(type_.bits, 32)), None if value.const else value.poly.atom)
+        return [] if expr is None else [expr]
+
+    def base_const(self, poly: Poly) -> int:
+        """The constant with which this poly is cheapest to have in 32 bits."""
+        return self._bases.get((poly, 32), 0)
+
+    def low_bits(self, value: Sum, bits: int) -> Expr:
+        """An expression that agrees with the sum in its low bits. If it has fewer, the sum fits 32 bits."""
+        key = value, bits
+        if key not in self._written:
+            self._written[key] = self._fresh(self.polys.reduced(value, s64 if bits == 64 else s32), bits)
+        return self._written[key]
+
+    def _fresh(self, value: Sum, bits: int) -> Expr:
+        poly, const = value
+        if bits == 64 and fits_32_bits(value.range) and all(map(_is_narrow, poly.terms)):
+            return self.low_bits(value, 32)
+        one_step = poly.atom is not None or (
+            self.fuse
+            and bits == 32
+            and poly.lanes == len(poly.terms) == 1
+            and is_short(poly.largest)
+            and abs(const) < 1 << 15
+        )
+        base = self._bases.setdefault((poly, bits), const) if self.share and not one_step else const
+        if base != const:
+            start = self.low_bits(Sum(poly, base), bits)
+            if bits == 32 or start.type.bits == 64:
+                return start + broadcast(Imm(signed(const - base, bits)), poly.lanes)
+        if poly.lanes > 1:
+            return self._vector(value, bits)
+        return self._chain(poly.terms, const, 32, 1) if bits == 32 else self._wide(poly.terms, const)
+
+    def _vector(self, value: Sum, bits: int) -> Expr:
+        poly, lanes = value.poly, value.poly.lanes
+        uniform = self.polys.of_terms(term for term in poly.terms if term[0].lanes == 1)
+        varying = [term for term in poly.terms if term[0].lanes > 1]
+        const, parts = value.const, list[tuple[Expr, Range]]()
+        if varying:
+            narrow = bits == 32 or (all(map(_is_narrow, varying)) and fits_32_bits(terms_range(varying)))
+            parts.append((self._chain(varying, 0, 32 if narrow else 64, lanes), terms_range(varying)))
+        if poly.ramp:
+            # A constant that no scalar term takes goes in the ramp, and so does what keeps the ramp unsigned.
+            shift = const if not uniform.number else -min(poly.ramp) if bits == 64 else 0
+            ramp, const = [signed(lane + shift, bits) for lane in poly.ramp], const - shift
+            parts.append((constant_vector(ramp), Range(min(ramp), max(ramp))))
+        exprs = [
+            expr if bits == 32 or expr.type.bits == 64 else self._exactly(expr, values)
+            for expr, values in parts
+        ]
+        if uniform.number or const:
+            scalar = Sum(uniform, const)
+            first = self.write_stored(scalar, s32) if bits == 32 else self.write(scalar, u64)
+            exprs.insert(0, broadcast(first, lanes))
+        total = exprs[0] if bits == 32 or exprs[0].type.bits == 64 else Cast(s64.x(lanes), exprs[0])
+        for expr in exprs[1:]:
+            total = total + expr
+        return total
+
+    def _exactly(self, expr: Expr, values: Range) -> Expr:
+        """Give a 32-bit result the sign that widens to its true value. Without native 64-bit adds,
+        unsigned is the cheaper one."""
+        wants_unsigned = values.lo >= 0 and not self.costs.target.native_int64 and expr.type.signed
+        if values.fits(expr.type) and not wants_unsigned:
+            return expr
+        return Cast((u32 if values.lo >= 0 else s32).x(expr.type.lanes), expr)
+
+    def _wide(self, terms: Sequence[Term], const: int) -> Expr:
+        """Terms are added in 32 bits as far as their ranges allow. The cost model picks among the groupings."""
+        narrow = sorted(filter(_is_narrow, terms), key=_by_level)
+        wide = sorted((term for term in terms if term not in narrow), key=_by_level)
+        inner = sum(term[0].level == narrow[-1][0].level > 0 for term in narrow)
+        options = []
+        for cut in dict.fromkeys((0, len(narrow) - inner if inner else 0)):
+            runs = [*self._runs(narrow[:cut]), *self._runs(narrow[cut:])]
+            folded = [0]
+            if runs:
+                first = terms_range(runs[0])
+                bias = -first.lo if first.lo < 0 and not self.costs.target.native_int64 else 0
+                folded = [c for c in dict.fromkeys((const, 0, bias)) if fits_32_bits(first.shifted(c))]
+            options += [self._joined(wide, runs, inside, const - inside) for inside in folded]
+        return min(options, key=self._weight) if len(options) > 1 else options[0]
+
+    @staticmethod
+    def _runs(terms: list[Term]) -> Iterator[list[Term]]:
+        run: list[Term] = []
+        for term in terms:
+            if not fits_32_bits(terms_range([*run, term])):
+                yield run
+                run = []
+            run.append(term)
+        if run:
+            yield run
+
+    def _joined(self, wide: list[Term], runs: list[list[Term]], inside: int, outside: int) -> Expr:
+        parts: list[tuple[int, Expr]] = []
+        for level, group in groupby(wide, _by_level):
+            parts.append((level, self._chain(list(group), 0, 64, 1)))
+        for at, run in enumerate(runs):
+            const = 0 if at else inside
+            expr = self.low_bits(Sum(self.polys.of_terms(run), const), 32)
+            parts.append((run[-1][0].level, self._exactly(expr, terms_range(run).shifted(const))))
+        if signed(outside, 64):
+            parts.append((0, Imm(signed(outside, 64))))
+        first, *rest = (expr for _, expr in sorted(parts, key=lambda part: part[0]))
+        total = first if first.type.bits == 64 or (rest and rest[0].type.bits == 64) else Cast(s64, first)
+        for expr in rest:
+            total = total + expr
+        return total
+
+    def _weight(self, root: Expr) -> float:
+        """The cost if every node were hoisted as far as it can be."""
+        weights = self._weights
+        for node in postorder((root,), weights):
+            own = self.costs.own(node) * _TRIPS_PER_LEVEL ** min(self.polys.level(node), 8)
+            weights[node] = min(own + sum([weights[child] for child in node.children]), 1e15)
+        return weights[root]
+
+    def _chain(self, terms: Sequence[Term], const: int, bits: int, lanes: int) -> Expr:
+        total: Expr | None = None
+        for _, group in groupby(sorted(terms, key=_by_level), _by_level):
+            total, const = self._added(total, self._pieces(list(group), bits, lanes), const, bits, lanes), 0
+        assert total is not None
+        return total
+
+    def _operand(self, atom: Expr, bits: int, lanes: int) -> Expr:
+        if (atom.type.bits == 64) != (bits == 64):
+            atom = Cast((s64 if bits == 64 else s32).x(atom.type.lanes), atom)
+        return broadcast(atom, lanes)
+
+    def _pieces(self, terms: list[Term], bits: int, lanes: int) -> list[_Piece]:
+        """Terms of one level. Those that multiply atoms are factored by the commonest one."""
+        pieces: list[_Piece] = []
+        while products := [monomial for monomial, _ in terms if len(monomial.atoms) > 1]:
+            counts = Counter(atom for monomial in products for atom in dict.fromkeys(monomial.atoms))
+            factor = max(counts, key=lambda atom: (counts[atom], self.polys.level(atom)))
+            rest, others = self.polys.constant(0), []
+            for monomial, coefficient in terms:
+                atoms = list(monomial.atoms)
+                if factor not in atoms:
+                    others.append((monomial, coefficient))
+                    continue
+                atoms.remove(factor)
+                part = (
+                    Sum(self.polys.of_terms([(self.polys.monomial(atoms), 1)]))
+                    if atoms
+                    else self.polys.constant(1)
+                )
+                rest = self.polys.add(rest, self.polys.scale(part, coefficient))
+            other = self.write(rest, s64.x(rest.poly.lanes)) if bits == 64 else self.low_bits(rest, 32)
+            pieces.append((self._operand(factor, bits, lanes) * broadcast(other, lanes), 1))
+            terms = others
+        return [(self._operand(monomial.atoms[0], bits, lanes), c) for monomial, c in terms] + pieces
+
+    def _added(self, total: Expr | None, pieces: list[_Piece], const: int, bits: int, lanes: int) -> Expr:
+        def number(value: int) -> Expr:
+            return broadcast(Imm(signed(value, bits)), lanes)
+
+        fuse = self.fuse and bits == 32
+        pieces = self._with_common_factor(pieces, bits, lanes)
+        plain = [factor for factor, c in pieces if c == 1]
+        plain += [factor * number(c) for factor, c in pieces if abs(c) != 1 and not (fuse and is_short(c))]
+        scaled = [(factor, c) for factor, c in pieces if abs(c) != 1 and fuse and is_short(c)]
+        negated = [factor for factor, c in pieces if c == -1]
+        if total is not None:
+            plain.insert(0, total)
+        if const and abs(const) < 1 << 15:  # A longer one cannot be part of a three-source instruction.
+            plain.append(number(const))
+            const = 0
+        if not plain:
+            plain = [scaled[0][0] * number(scaled.pop(0)[1]) if scaled else Unary(Op.NEG, negated.pop(0))]
+        total = plain.pop(0)
+        while plain:
+            if fuse and len(plain) > 1:
+                total = Ternary(Op.ADD3, total, plain.pop(0), plain.pop(0))
+            else:
+                total = total + plain.pop(0)
+        for factor, coefficient in scaled:
+            total = Ternary(Op.MAD, total, factor, number(coefficient))
+        for factor in negated:
+            total = Binary(Op.SUB, total, factor)
+        return total + number(const) if const else total
+
+    def _with_common_factor(self, pieces: list[_Piece], bits: int, lanes: int) -> list[_Piece]:
+        """A long coefficient takes a slow multiply and cannot be part of a `mad`, so long ones are split."""
+        long = [(factor, c) for factor, c in pieces if (abs(c) != 1 if bits == 64 else not is_short(c))]
+        common = gcd(*(c for _, c in long))
+        if self.fuse and bits == 32 and long and not is_short(common):
+            low = min(common & -common, 1 << 15)
+            if all(is_short(c // low) or is_power_of_two(c) for _, c in long) and len(long) < len(pieces):
+                common = low
+        if common <= 1 or (len(long) == 1 and common == abs(long[0][1])):
+            return pieces
+        inner = self._added(None, [(factor, c // common) for factor, c in long], 0, bits, lanes)
+        return [(inner, common)] + [
+            (factor, c) for factor, c in pieces if not any(factor is f for f, _ in long)
+        ]

@@ -1,0 +1,252 @@
+"""The cost model: instructions that a thread spends on addresses, masks and loop control."""
+
+from __future__ import annotations
+
+from itertools import groupby
+from math import gcd
+from typing import Any
+
+from jitir.analysis.data import DataFlow
+from jitir.analysis.intervals import is_power_of_two
+from jitir.analysis.outline import Outline, Place
+from jitir.ir.expr import (
+    Binary,
+    Cast,
+    Expr,
+    Imm,
+    Load,
+    Select,
+    Shuffle,
+    Ternary,
+    Unary,
+    Var,
+    postorder,
+    span,
+)
+from jitir.ir.kernel import Kernel
+from jitir.ir.ops import COMPARES, DIVISIONS, Op, is_pack, is_unpack
+from jitir.ir.stmt import Alloc, For, If, Let, Stmt, StmtGroup, Store, Switch
+from jitir.ir.target import Target
+from jitir.ir.types import Type, ptr, s32, u32
+
+LOOP_CONTROL = 3  # Add, compare and jump, on each trip.
+_MASK_LOGIC = 3  # Two masks meet in a general register, and the result goes back to a flag.
+_DIVIDE_BY_VARIABLE, _DIVIDE_BY_CONSTANT = 12, 4
+_HUGE = 1e30  # A shared DAG counts as a tree, which can outgrow a float.
+
+
+def is_short(value: int) -> bool:
+    """Whether it fits the 16-bit immediate of a multiply or of a three-source instruction."""
+    return -(1 << 15) <= value < 1 << 16
+
+
+def constant_lanes(expr: Expr) -> list[int] | None:
+    """The lanes of a constant made of integer immediates, in one or two steps."""
+    if not expr.is_const or expr.type.is_float:
+        return None
+    if isinstance(expr, Imm):
+        return [expr.bits]
+    if expr.depth > 4:
+        return None
+    parts = [constant_lanes(child) for child in expr.children]
+    if None in parts:
+        return None
+    lanes = [expr.type.wrap(lane) for part in parts for lane in part or ()]
+    return (
+        [lanes[at] for at in expr.indices]
+        if isinstance(expr, Shuffle)
+        else lanes * (expr.type.lanes // len(lanes))
+    )
+
+
+def is_computed(node: Any) -> bool:
+    """Whether an instruction makes the value, and so can put it straight where it is wanted."""
+    while (node.__class__ is Cast and node.is_const) or (node.__class__ is Unary and node.type.is_bool):
+        node = node.a
+    if node.__class__ is Shuffle:
+        return not node.is_broadcast and node.type.lanes > 1
+    return node.__class__ in (Binary, Ternary, Select, Cast) or (node.__class__ is Var and node.type.is_bool)
+
+
+def _immediate(node: Expr) -> int | None:
+    """The value of an operand that an instruction can hold itself."""
+    if node.__class__ is Imm:
+        return node.bits
+    lanes = constant_lanes(node) if node.is_const and not is_computed(node) else None
+    return lanes[0] if lanes else None
+
+
+def _is_compare_chain(node: Expr) -> bool:
+    pending, budget = [node], 64
+    while pending and budget:
+        node, budget = pending.pop(), budget - 1
+        if not isinstance(node, Binary) or (node.op is not Op.AND and node.op not in COMPARES):
+            return False
+        pending += node.children if node.op is Op.AND else ()
+    return True
+
+
+class CostModel:
+    """Prices nodes for a target. Work on tensor data is free, and so are sends and calls themselves."""
+
+    def __init__(self, target: Target, data: DataFlow | None = None) -> None:
+        self.target = target
+        self.data = data or DataFlow(())
+        self._own: dict[Expr, int] = {}
+        self._total: dict[Expr, float] = {}
+
+    def issues(self, size: int) -> int:
+        """Instructions to cover so many bytes, at two registers each."""
+        return -(-size // (2 * self.target.grf_bytes))
+
+    def move(self, type_: Type) -> int:
+        in_halves = type_.bits == 64 and type_.lanes > 1 and not self.target.native_int64
+        return self.issues(type_.size) * (1 + in_halves)
+
+    def step(self, type_: Type) -> int:
+        """Instructions to add a small constant to a value."""
+        emulated = type_.bits == 64 and not self.target.native_int64
+        return self.issues(type_.size) * (3 + (type_.lanes > 1) if emulated else 1)
+
+    def own(self, node: Expr) -> int:
+        """The instructions of one node, once its operands are ready."""
+        cost = self._own.get(node)
+        if cost is None:
+            cost = self._own[node] = 0 if self.data.is_data(node) else self._priced(node)
+        return cost
+
+    def expr(self, root: Expr) -> float:
+        """The instructions of a whole expression. A shared operand counts each time that it occurs."""
+        total = self._total
+        if root not in total:
+            for node in postorder((root,), total):
+                cost: float = self.own(node)
+                for child in node.children:
+                    cost += total[child]
+                total[node] = cost if cost < _HUGE else _HUGE
+        return total[root]
+
+    def place(self, place: Place) -> float:
+        """The instructions of one statement over a thread's whole run, without those inside it."""
+        stmt, cost = place.stmt, 0.0
+        for expr in place.exprs:
+            cost += self._total[expr] if expr in self._total else self.expr(expr)
+        if isinstance(stmt, Store):
+            if not self.data.holds_data(stmt.buffer):
+                value = self._total[stmt.value]
+                copy = 0 if is_computed(stmt.value) else self.move(stmt.type)
+                cost += -(-self._region(stmt) // self.issues(stmt.type.size)) * (value + copy) - value
+        elif isinstance(stmt, Let):
+            ready = isinstance(stmt.value, Var) or (
+                is_computed(stmt.value) and not self.data.is_data(stmt.value)
+            )
+            cost += (0 if ready else self.move(stmt.var.type)) + stmt.var.type.is_bool
+        elif isinstance(stmt, For):
+            dynamic = not (stmt.init.is_const and stmt.bound.is_const)
+            return (cost + 1 + 2 * dynamic) * place.block.runs + (LOOP_CONTROL + dynamic) * place.blocks[
+                0
+            ].runs
+        elif isinstance(stmt, If):
+            cost += 2 + bool(stmt.otherwise.stmts)
+        elif isinstance(stmt, Switch):
+            cost += 1 + 2 * len(stmt.cases)
+        return cost * place.block.runs
+
+    def _region(self, access: Load | Store) -> int:
+        start = access.offset.bits % self.target.grf_bytes if isinstance(access.offset, Imm) else 0
+        return self.issues(start + span(access.type, access.stride))
+
+    def _priced(self, node: Any) -> int:
+        kind = node.__class__
+        if kind is Binary:
+            return self._binary(node)
+        if kind is Ternary:
+            return self._ternary(node)
+        if kind is Cast:
+            to, source = node.type, node.a.type
+            if is_pack(to, source) or is_unpack(to, source):
+                return 1
+            relabels = source is not ptr and to.bits == source.bits and is_computed(node.a)
+            return 0 if relabels or node.is_const else self.move(to)
+        if kind is Shuffle and is_computed(node):
+            return self._vector(node)
+        if kind is Select:
+            return 2 * self.move(node.type)
+        if kind is Load:
+            return max(self._region(node) - self.issues(node.type.size), 0)
+        return int(kind is Var and node.type.is_bool)  # A mask in a let is unpacked at each use.
+
+    def _vector(self, node: Shuffle) -> int:
+        lanes = constant_lanes(node)
+        if lanes is None:
+            return sum(not is_computed(part) for part, _ in node.sources())
+        if node.type.is_bool:
+            return 1
+        moves, least = sum(1 for _ in groupby(lanes)), min(lanes)
+        spacing = gcd(*(lane - least for lane in lanes)) or 1
+        if len(lanes) < 8 or max(lanes) - least >= 16 * spacing:
+            return moves
+        # An immediate holds eight nibbles, which are then scaled and shifted.
+        return min(moves, len(lanes) // 8 + self.issues(node.type.size) * (2 if least else 1))
+
+    def _ternary(self, node: Ternary) -> int:
+        first, *factors = (_immediate(operand) for operand in node.children)
+        has_short_factor = any(
+            operand.type.bits <= 16 or (value is not None and is_short(value))
+            for operand, value in zip(node.children[1:], factors)
+        )
+        if node.type.bits != 32 or not (has_short_factor or node.op is Op.ADD3):
+            whole = node.expanded()
+            return self.own(whole) + self.own(whole.b)
+        too_long = sum(value is not None and not is_short(value) for value in factors)
+        return (
+            self.issues(node.type.size) + too_long + (first is not None and not -(1 << 15) <= first < 1 << 15)
+        )
+
+    def _binary(self, node: Binary) -> int:
+        op, type_, a, b = node.op, node.type, node.a, node.b
+        if op in COMPARES:
+            return self.issues(node.operand_type.size)
+        if type_.is_bool:
+            return 0 if _is_compare_chain(node) else _MASK_LOGIC
+        issues = self.issues(type_.size)
+        if op is Op.MUL:
+            factor = _immediate(a)
+            factor = _immediate(b) if factor is None else factor
+            simple = factor is not None and (is_short(factor) or is_power_of_two(factor))
+            return issues * (4 if type_.bits == 64 else 2 - simple)
+        if op in DIVISIONS:
+            divisor = _immediate(b)
+            if divisor is None:
+                return _DIVIDE_BY_VARIABLE * type_.lanes
+            divide = (
+                issues if is_power_of_two(divisor) else (_DIVIDE_BY_CONSTANT + (op is Op.MOD)) * type_.lanes
+            )
+            return divide + issues * (op is Op.DIV_UP)
+        return self._wide_add(type_, a, b) if type_.bits == 64 else issues
+
+    def _wide_add(self, type_: Type, a: Expr, b: Expr) -> int:
+        issues, values = self.issues(type_.size), (_immediate(a), _immediate(b))
+        held = [operand for operand, value in zip((a, b), values) if value is None]
+        narrow = [operand for operand in held if operand.type.bits < 64]
+        long_immediate = any(value is not None and not s32.lo <= value <= u32.hi for value in values)
+        # Narrow lanes that lie side by side must first be spread out to 64 bits.
+        spreads = any(
+            x.type.lanes > 1 and not x.is_const and not (isinstance(x, Shuffle) and x.is_broadcast)
+            for x in narrow
+        )
+        if self.target.native_int64:
+            return issues * (1 + spreads) + long_immediate
+        extends_sign, both_wide = any(x.type.signed for x in narrow), len(held) - len(narrow) == 2
+        return self.step(type_) + issues * (2 * extends_sign + both_wide + spreads) + 2 * long_immediate
+
+
+def overhead(kernel: Kernel | Outline) -> float:
+    """The instructions that one thread is expected to spend on addresses, masks and loop control."""
+    outline = kernel if isinstance(kernel, Outline) else Outline(kernel)
+    return sum(map(CostModel(outline.kernel.target, outline.data).place, outline.places))
+
+
+def takes_code(stmt: Stmt) -> bool:
+    """Whether a statement counts towards the size of a kernel."""
+    return not isinstance(stmt, Alloc | StmtGroup)

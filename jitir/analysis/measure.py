@@ -1,0 +1,41 @@
+"""A kernel together with its figures, each worked out once."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from jitir.analysis.cost import overhead, takes_code
+from jitir.analysis.outline import Outline
+from jitir.analysis.registers import Scope, pressure, scopes
+from jitir.ir.kernel import Kernel
+
+
+class Measured:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.outline = Outline(kernel)
+
+    @cached_property
+    def scopes(self) -> list[Scope]:
+        return scopes(self.outline)
+
+    @cached_property
+    def pressure(self) -> list[int]:
+        return pressure(self.scopes, len(self.outline.places))
+
+    @cached_property
+    def peak(self) -> int:
+        return max(self.pressure, default=0)
+
+    @cached_property
+    def overhead(self) -> float:
+        return overhead(self.outline)
+
+    @cached_property
+    def size(self) -> int:
+        return sum(takes_code(place.stmt) for place in self.outline.places)
+
+    @property
+    def limit(self) -> int:
+        """The most that a rewrite of this kernel may hold."""
+        return max(self.kernel.target.budget, self.peak)

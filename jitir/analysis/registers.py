@@ -1,0 +1,97 @@
+"""The register model: which bytes are held where, and their peak."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable
+from itertools import accumulate
+
+import attrs
+
+from jitir.analysis.outline import Outline, Place
+from jitir.ir.expr import Buffer, Expr, Space, Symbol
+from jitir.ir.kernel import Kernel
+from jitir.ir.stmt import Alloc, Let
+from jitir.ir.target import Target
+
+
+@attrs.define(eq=False)
+class Scope:
+    """A let or an alloc, which holds `size` bytes from statement `place.at` to statement `end`.
+
+    `needed` is where it could close if scopes did not have to nest.
+    """
+
+    symbol: Symbol
+    size: int
+    place: Place
+    needed: int
+    end: int
+
+
+def rounded_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
+def value_bytes(value: Expr) -> int:
+    return rounded_up(value.type.size, 4)
+
+
+def held_bytes(symbol: Symbol, target: Target) -> int:
+    if not isinstance(symbol, Buffer):
+        return value_bytes(symbol)
+    return rounded_up(symbol.size, target.grf_bytes) if symbol.space is Space.REGISTER else 0
+
+
+def last_uses(outline: Outline) -> dict[Expr, Place]:
+    """The last statement that mentions each node."""
+    found: dict[Expr, Place] = {}
+    for place in reversed(outline.places):
+        pending = [expr for expr in place.exprs if expr not in found]
+        while pending:
+            node = pending.pop()
+            if node not in found:
+                found[node] = place
+                pending += node.children
+    return found
+
+
+def scopes(
+    outline: Outline, without: Container[Expr] = (), uses: dict[Expr, Place] | None = None
+) -> list[Scope]:
+    """Every let and alloc in order, but those of `without`. They close last in, first out."""
+    uses, target = uses or last_uses(outline), outline.kernel.target
+    found: list[Scope] = []
+    for place in outline.places:
+        stmt = place.stmt
+        if isinstance(stmt, Let | Alloc) and (symbol := stmt.binds) not in without:
+            needed = uses.get(symbol, place).within(place.block).end
+            found.append(Scope(symbol, held_bytes(symbol, target), place, needed, needed))
+    for scope, end in zip(found, nested_ends([(scope.place.at, scope.needed) for scope in found])):
+        scope.end = end
+    return found
+
+
+def nested_ends(spans: list[tuple[int, int]]) -> list[int]:
+    """Where each span ends if it stays open until those that open inside it have closed. They are in order."""
+    ends: list[int] = []
+    later: list[tuple[int, int]] = []
+    for start, end in reversed(spans):
+        while later and later[-1][0] <= end:
+            end = max(end, later.pop()[1])
+        later.append((start, end))
+        ends.append(end)
+    return ends[::-1]
+
+
+def pressure(held: Iterable[Scope], statements: int) -> list[int]:
+    """The bytes held at each statement."""
+    changes = [0] * (statements + 1)
+    for scope in held:
+        changes[scope.place.at] += scope.size
+        changes[scope.end + 1] -= scope.size
+    return list(accumulate(changes[:-1]))
+
+
+def peak_bytes(kernel: Kernel | Outline) -> int:
+    outline = kernel if isinstance(kernel, Outline) else Outline(kernel)
+    return max(pressure(scopes(outline), len(outline.places)), default=0)

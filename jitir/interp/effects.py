@@ -1,0 +1,216 @@
+"""Compiles the statements that act on memory or are events: stores, sends and calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from jitir.interp.memory import Offsets, Pointer
+from jitir.interp.operators import Value, conversion, dtype_of, lanes_of, operation
+from jitir.interp.slots import Slots
+from jitir.interp.thread import Thread
+from jitir.ir.expr import Binary, Expr, Imm, Space, Var, buffer_of, offset_of
+from jitir.ir.intrinsics import intrinsic_named
+from jitir.ir.ops import Op
+from jitir.ir.stmt import Call, Send, Stmt, Store
+from jitir.ir.types import Type, ptr, u32, u64
+
+# An action returns the barriers at which it pauses, if any.
+Action = Callable[[Thread, list[Any]], Iterable[Stmt] | None]
+Compiled = tuple[Iterable[Expr], Action]  # With the expressions that must be evaluated first.
+
+_ATOMICS = {"atomic_add": Op.ADD, "atomic_min": Op.MIN, "atomic_max": Op.MAX}
+_OLD_SLM_OFFSET = 8  # Block messages to SLM once kept their offset in the third dword of the header.
+_ALL, _NONE = None, False
+
+
+def _enabled(mask: Value) -> Any:
+    """`_ALL`, `_NONE`, or an array in which some lanes are set."""
+    if not mask.ndim:
+        return _ALL if mask else _NONE
+    count = np.count_nonzero(mask)
+    return _ALL if count == len(mask) else mask if count else _NONE
+
+
+def _plain(value: Value, lanes: int) -> Any:
+    """A value as Python objects that are equal exactly when its lanes are. All NaNs are equal."""
+    items = lanes_of(value, lanes).tolist()
+    return tuple(map(float.hex, items) if value.dtype.kind == "f" else items)
+
+
+def _is_fixed(arg: Expr | None) -> bool:
+    return arg is None or (arg.type is ptr and isinstance(offset_of(arg), Imm))
+
+
+def _spelled(arg: Expr | None) -> str:
+    if arg is None or arg.type is not ptr:
+        return "(nil)" if arg is None else "_"
+    offset = offset_of(arg)
+    return f"{buffer_of(arg).name.removesuffix('_slm')}[{offset.bits if isinstance(offset, Imm) else '_'}]"
+
+
+class _Operands:
+    """The part of an event that its plain arguments give, and what an unmodelled call does to them."""
+
+    def __init__(self, stmt: Send | Call, name: str, args: Iterable[Expr | None], slots: Slots) -> None:
+        args = list(args)
+        while args and args[-1] is None:
+            args.pop()
+        self.head = f"{name}({', '.join(map(_spelled, args))}) {stmt.suffix}".rstrip()
+        self.varying = [
+            a if a.type is not ptr else offset_of(a) for a in args if a is not None and not _is_fixed(a)
+        ]
+        buffers = dict.fromkeys(buffer_of(arg) for arg in args if arg is not None and arg.type is ptr)
+        slots.steps([*buffers, *self.varying])
+        self.values = [(slots.of[arg], arg.type.lanes) for arg in self.varying]
+        self.read = [slots.of[buffer] for buffer in buffers]
+        self.written = [slots.of[buffer] for buffer in dict.fromkeys(stmt.writes)]
+        self.stmt = stmt
+
+    def record(self, thread: Thread, values: list[Any], *details: Any, modelled: bool = False) -> None:
+        if self.values:
+            details += tuple([_plain(values[slot], lanes) for slot, lanes in self.values])
+        contents = [values[slot].memory.fingerprint() for slot in self.read]
+        number = thread.record(self.stmt, (self.head, details, contents))
+        if not modelled:
+            for slot in self.written:
+                values[slot].memory.scramble(number)
+
+
+def compile_call(stmt: Call, slots: Slots) -> Compiled:
+    intrinsic, operands = intrinsic_named(stmt.name), _Operands(stmt, stmt.name, stmt.args, slots)
+    meaning, pause = intrinsic.run, (stmt,) if intrinsic.is_barrier else None
+    if meaning is None and pause is None:
+        return operands.varying, operands.record
+    slots.steps(stmt.exprs)
+    args = [None if arg is None else (slots.of[arg], arg.type.lanes) for arg in stmt.args]
+
+    def run(thread: Thread, values: list[Any]) -> Iterable[Stmt] | None:
+        if thread.trace:
+            operands.record(thread, values, modelled=True)
+        if meaning:
+            meaning(
+                thread, *(a and (lanes_of(values[a[0]], a[1]) if a[1] > 1 else values[a[0]]) for a in args)
+            )
+        return pause
+
+    return stmt.exprs, run
+
+
+def compile_store(stmt: Store, slots: Slots) -> Compiled:
+    slots.steps(stmt.exprs)
+    buffer, offset, value, *masks = (slots.of[expr] for expr in stmt.exprs)
+    type_, stride, convert = stmt.type, stmt.stride, conversion(stmt.value.type, stmt.type)
+    visible, zero = stmt.buffer.space is not Space.REGISTER, dtype_of(stmt.type)(0)
+
+    def run(thread: Thread, values: list[Any]) -> None:
+        stored, enabled = convert(values[value]) if convert else values[value], _ALL
+        if masks and stmt.fill:
+            stored = np.where(values[masks[0]], stored, zero)[()]
+        elif masks and (enabled := _enabled(values[masks[0]])) is _NONE:
+            return
+        pointer = values[buffer]
+        offsets = pointer.region(type_, int(values[offset]), stride)
+        pointer.store(type_, stored, offsets, enabled)
+        if visible and thread.trace:
+            _trace(thread, stmt, f"store to {pointer.memory.name}", type_, offsets, stored, enabled)
+
+    return stmt.exprs, run
+
+
+def _trace(
+    thread: Thread, stmt: Stmt, head: str, type_: Type, offsets: Offsets, data: Value, enabled: Any
+) -> None:
+    picked = slice(None) if enabled is _ALL else enabled
+    moved = () if data is None else _plain(lanes_of(data, type_.lanes)[picked], 0)
+    thread.record(
+        stmt, (head.removesuffix("_slm"), (tuple(np.asarray(offsets)[picked].tolist()), moved), [type_.bits])
+    )
+
+
+def compile_send(stmt: Send, slots: Slots, stored_offsets: set[tuple[Expr, Expr]]) -> Compiled:
+    """`stored_offsets` has each buffer and offset that the kernel has stored to so far."""
+    slots.steps(stmt.exprs)
+    if stmt.message.type:
+        return stmt.exprs, _own_send(stmt, stmt.message.type, slots)
+    message, address = stmt.message, slots.of[stmt.address]
+    operands = _Operands(stmt, message.name, (stmt.memory, stmt.data, *stmt.extra), slots)
+    mask = None if stmt.mask is None else slots.of[stmt.mask]
+    read = _address_reader(stmt, stored_offsets)
+
+    def run(thread: Thread, values: list[Any]) -> None:
+        enabled = _ALL if mask is None else _enabled(values[mask])
+        if enabled is _NONE:
+            if message.fills:
+                operands.record(thread, values, (), "no lanes")
+            return
+        addresses = read(values[address])
+        if enabled is _ALL:
+            operands.record(thread, values, addresses, "all lanes")
+            return
+        lanes = enabled.tolist()
+        if not message.is_block:
+            addresses = [at for slot, at in enumerate(addresses) if lanes[slot % len(lanes)]]
+        operands.record(thread, values, addresses, "lanes " + "".join("01"[on] for on in lanes))
+
+    needed = [stmt.address, *operands.varying] + ([] if stmt.mask is None else [stmt.mask])
+    return needed, run
+
+
+def _address_reader(stmt: Send, stored_offsets: set[tuple[Expr, Expr]]) -> Callable[[Any], list[int]]:
+    if stmt.header is None:
+        return lambda offsets: lanes_of(offsets, stmt.address.type.lanes).tolist()  # type: ignore[no-any-return]
+    type_, skip = (u64 if stmt.slot_bytes == 8 else u32).x(stmt.message.slots), 0
+    header, start = buffer_of(stmt.header), offset_of(stmt.header)
+    if stmt.message.is_2d:
+        type_ = u32.x(stmt.slot_bytes // 4)
+    elif stmt.message.is_block and stmt.slot_bytes == 4 and isinstance(start, Imm):
+        old_place = header, Imm(start.bits + _OLD_SLM_OFFSET)
+        skip = _OLD_SLM_OFFSET * ((header, start) not in stored_offsets and old_place in stored_offsets)
+
+    def read(pointer: Pointer) -> list[int]:
+        value = pointer.load(type_, pointer.region(type_, skip))
+        return value.tolist() if value.ndim else [int(value)]  # type: ignore[no-any-return]
+
+    return read
+
+
+def _own_send(stmt: Send, type_: Type, slots: Slots) -> Action:
+    op, lanes = stmt.message.op, type_.lanes
+    memory, address = slots.of[stmt.memory], slots.of[stmt.address]
+    data, mask = (None if expr is None else slots.of[expr] for expr in (stmt.data, stmt.mask))
+    slot_type = (u64 if stmt.slot_bytes == 8 else u32).x(lanes)
+    head = f"{op} {'of' if op in ('load', 'prefetch') else 'to'} {buffer_of(stmt.memory).name}"
+    operand = Var("operand", type_.elem)
+    combine = operation(Binary(_ATOMICS[op], operand, operand)) if op in _ATOMICS else None
+
+    def run(thread: Thread, values: list[Any]) -> None:
+        enabled = _ALL if mask is None else _enabled(values[mask])
+        target, registers = values[memory], None if data is None else values[data]
+        if enabled is _NONE:
+            if stmt.message.fills and registers:
+                registers.store(type_, dtype_of(type_)(0))
+            return
+        if stmt.header is None:
+            offsets = np.int64(values[address]) + target.offset
+        else:
+            offsets = np.int64(np.uint64(values[address].load(slot_type)) - np.uint64(target.memory.address))
+            offsets = offsets + target.offset * (stmt.slot_bytes == 4)
+        offsets, moved = lanes_of(offsets, lanes), None
+        if op == "load" and registers:
+            registers.store(
+                type_, target.load(type_, offsets, enabled), None, None if stmt.message.fills else enabled
+            )
+        elif op != "prefetch" and registers:
+            moved = registers.load(type_, None, enabled)
+            if combine is None:
+                target.store(type_, moved, offsets, enabled)
+            else:
+                for lane in range(lanes) if enabled is _ALL else np.flatnonzero(enabled):
+                    target.update(type_.elem, offsets[lane : lane + 1], combine, lanes_of(moved, lanes)[lane])
+        if thread.trace:
+            _trace(thread, stmt, head, type_, offsets, moved, enabled)
+
+    return run

@@ -1,0 +1,202 @@
+"""The bytes behind a buffer, and pointers into them."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import attrs
+import numpy as np
+
+from jitir.errors import RunError
+from jitir.interp.operators import Operation, Value, bf16_bits, bf16_value, dtype_of, lanes_of, stored_dtype
+from jitir.ir.types import Type
+
+Offsets = range | Any  # The byte offset of each lane: evenly spaced, or an int64 array.
+
+
+def _noise(indices: Any, seed: int) -> Any:
+    """Bytes that depend only on their index and the seed. Bit 6 is clear, so floats made of them are finite."""
+    mixed = (indices.astype(np.uint64) + np.uint64(seed * 0x9E3779B1 % (1 << 64))) * np.uint64(
+        0x9E3779B97F4A7C15
+    )
+    mixed = (mixed ^ mixed >> np.uint64(31)) * np.uint64(0xBF58476D1CE4E5B9)
+    return (mixed >> np.uint64(56)).astype(np.uint8) & np.uint8(0xBF)
+
+
+def byte_indices(offsets: Offsets, width: int) -> Any:
+    """A row for each lane, with the index of each of its bytes."""
+    return np.asarray(offsets, np.int64)[:, None] + np.arange(width)
+
+
+class Memory:
+    """An array of bytes. Callers check bounds."""
+
+    def __init__(self, name: str, data: Any, address: int = 0) -> None:
+        self.name = name
+        self.bytes = data
+        self.address = address  # What `u64(buffer)` gives.
+
+    def read(self, dtype: Any, offsets: Offsets) -> Any:
+        if offsets.__class__ is range:
+            return np.ndarray(len(offsets), dtype, self.bytes, offsets.start, (offsets.step,)).copy()
+        return self.bytes[byte_indices(offsets, dtype(0).itemsize)].view(dtype)[:, 0]
+
+    def write(self, offsets: Offsets, values: Any) -> None:
+        if offsets.__class__ is range:
+            np.ndarray(len(offsets), values.dtype, self.bytes, offsets.start, (offsets.step,))[...] = values
+        else:
+            self.bytes[byte_indices(offsets, values.itemsize)] = values.view(np.uint8).reshape(
+                len(offsets), -1
+            )
+
+    def atomically(self) -> AbstractContextManager[None]:
+        """Brackets the read and the write of an atomic, for a memory that looks for races."""
+        return nullcontext()
+
+    def scramble(self, seed: int) -> None:
+        """A call that the interpreter does not model may have written here. The user's arrays stay as they are."""
+
+    def fingerprint(self) -> int:
+        """Equal for two runs only if the contents are, given that their earlier events were equal."""
+        return 0
+
+
+class PrivateMemory(Memory):
+    """An alloc. It starts as zeros, and holds noise after an unmodelled call has written it, so that a
+    load which crosses such a call changes what a kernel does. The noise is only made if it is read."""
+
+    def __init__(self, name: str, size: int) -> None:
+        super().__init__(name, np.zeros(size, np.uint8))
+        self._print: int | None = 0
+        self._unmade = 0
+
+    def _settle(self) -> None:
+        self.bytes, self._unmade = _noise(np.arange(len(self.bytes)), self._unmade), 0
+
+    def read(self, dtype: Any, offsets: Offsets) -> Any:
+        if self._unmade:
+            self._settle()
+        return Memory.read(self, dtype, offsets)
+
+    def write(self, offsets: Offsets, values: Any) -> None:
+        if self._unmade:
+            self._settle()
+        self._print = None
+        Memory.write(self, offsets, values)
+
+    def scramble(self, seed: int) -> None:
+        self._unmade, self._print = seed, -seed
+
+    def fingerprint(self) -> int:
+        if self._print is None:
+            self._print = zlib.crc32(self.bytes)
+        return self._print
+
+
+class VirtualMemory(Memory):
+    """Global memory of any size, which holds noise until it is written."""
+
+    def __init__(self, name: str, address: int, seed: int) -> None:
+        super().__init__(name, None, address)
+        self._seed = seed
+        self._written: dict[int, int] = {}
+
+    def read(self, dtype: Any, offsets: Offsets) -> Any:
+        indices = byte_indices(offsets, dtype(0).itemsize).ravel()
+        found = _noise(indices, self._seed)
+        if self._written:
+            found = np.array(list(map(self._written.get, indices.tolist(), found.tolist())), np.uint8)
+        return found.view(dtype)
+
+    def write(self, offsets: Offsets, values: Any) -> None:
+        self._written.update(zip(byte_indices(offsets, values.itemsize).ravel().tolist(), values.tobytes()))
+
+    def scramble(self, seed: int) -> None:
+        self._seed += seed
+        self._written = {}
+
+
+@attrs.define(eq=False)
+class Pointer:
+    """A place in memory. An access must stay between the bytes `first` and `limit` of that memory."""
+
+    memory: Memory
+    offset: int
+    first: int
+    limit: int
+    shape: Sequence[int] = ()
+    strides: Sequence[int] = ()
+
+    def moved(self, by: int) -> Pointer:
+        return Pointer(self.memory, self.offset + by, self.first, self.limit)
+
+    def region(self, type_: Type, offset: int, stride: int | None = None) -> Offsets:
+        """The offsets of evenly spaced lanes, `offset` bytes from here."""
+        start, stride = self.offset + offset, type_.bits // 8 if stride is None else stride
+        if abs(start) >> 62:
+            raise self._outside(start)
+        return range(start, start + stride * type_.lanes, stride) if stride else np.full(type_.lanes, start)
+
+    def load(self, type_: Type, offsets: Offsets | None = None, enabled: Any = None) -> Value:
+        """Read a value, dense from here by default. A lane that is not `enabled` reads nothing and gives 0."""
+        offsets, dtype = self._checked(type_, offsets, enabled), stored_dtype(type_)
+        if enabled is None:
+            values = self.memory.read(dtype, offsets)
+        else:
+            values = np.zeros(type_.lanes, dtype)
+            if len(offsets):
+                values[enabled] = self.memory.read(dtype, offsets)
+        if type_.base == "bf16":
+            values = bf16_value(values)
+        return values if type_.lanes > 1 else values[0]
+
+    def store(self, type_: Type, value: Value, offsets: Offsets | None = None, enabled: Any = None) -> None:
+        """Write the `enabled` lanes of a value. Where two lanes overlap, the higher one wins."""
+        offsets = self._checked(type_, offsets, enabled)
+        if type_.base == "bf16":
+            value = bf16_bits(value)
+        if enabled is None and offsets.__class__ is range:
+            self.memory.write(offsets, value)
+        elif len(offsets):
+            values = np.ascontiguousarray(lanes_of(value, type_.lanes))
+            self.memory.write(offsets, values if enabled is None else values[enabled])
+
+    def update(self, type_: Type, offsets: Offsets, combine: Operation, operand: Value) -> None:
+        """Atomically replace one element by `combine(element, operand)`."""
+        with self.memory.atomically():
+            self.store(type_, dtype_of(type_)(combine(self.load(type_, offsets), operand)), offsets)
+
+    def _checked(self, type_: Type, offsets: Offsets | None, enabled: Any) -> Offsets:
+        if offsets is None:
+            offsets = self.region(type_, 0)
+        if enabled is not None:
+            offsets = np.asarray(offsets, np.int64)[enabled]
+        if offsets.__class__ is range:
+            least, most = offsets.start, offsets[-1]
+        elif len(offsets):
+            least, most = int(offsets.min()), int(offsets.max())
+        else:
+            return offsets
+        if least < self.first or most + type_.bits // 8 > self.limit:
+            raise self._outside(least if least < self.first else most)
+        return offsets
+
+    def _outside(self, offset: int) -> RunError:
+        return RunError(
+            f"out of bounds: byte {offset - self.first} of {self.memory.name}, "
+            f"which has {self.limit - self.first} bytes"
+        )
+
+
+def dense_strides(shape: Sequence[int]) -> list[int]:
+    strides = [1]
+    for size in reversed(shape[1:]):
+        strides.insert(0, strides[0] * size)
+    return strides
+
+
+def elements_spanned(shape: Sequence[int], strides: Sequence[int]) -> int:
+    return 0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))

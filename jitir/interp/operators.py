@@ -1,0 +1,217 @@
+"""What each operator computes, on numpy values.
+
+A scalar is a numpy scalar. A vector is an array, or a scalar if all of its lanes are equal.
+A bf16 is held as the f32 of the same value. Run these with numpy's warnings off: integers wrap.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jitir.errors import RunError
+from jitir.ir.expr import TRAPS, Apply, Binary, Cast, Expr, Imm, Select, Shuffle, Ternary, Unary
+from jitir.ir.intrinsics import function_named
+from jitir.ir.ops import COMPARES, DIVISIONS, SHIFTS, Op, is_pack, is_unpack
+from jitir.ir.types import Type
+
+Value = Any
+Operation = Callable[..., Value]
+
+_DTYPES: dict[str, Any] = {
+    "bool": np.bool_,
+    "f16": np.float16,
+    "bf16": np.float32,
+    "f32": np.float32,
+    "f64": np.float64,
+    **{f"s{bits}": getattr(np, f"int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": getattr(np, f"uint{bits}") for bits in (8, 16, 32, 64)},
+}
+
+
+def dtype_of(type_: Type) -> Any:
+    """The numpy scalar type that holds a value."""
+    return _DTYPES[type_.base]
+
+
+def stored_dtype(type_: Type) -> Any:
+    """The numpy scalar type of an element in memory. numpy has no bf16, so that is its bits."""
+    return np.uint16 if type_.base == "bf16" else _DTYPES[type_.base]
+
+
+def bf16_bits(value: Value) -> Value:
+    """Round f32 values to the bits of bf16, to nearest even."""
+    wide = np.asarray(value, np.float32)
+    bits = wide.view(np.uint32)
+    return np.where(np.isnan(wide), 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)[()]
+
+
+def bf16_value(bits: Value) -> Value:
+    return (np.asarray(bits).astype(np.uint32) << 16).view(np.float32)[()]
+
+
+def _rounded_to_bf16(value: Value) -> Value:
+    return bf16_value(bf16_bits(value))
+
+
+def lanes_of(value: Value, lanes: int) -> Value:
+    """The value as an array."""
+    return value if value.ndim else np.full(lanes, value)
+
+
+def constant(imm: Imm) -> Value:
+    if not imm.type.is_float:
+        return dtype_of(imm.type)(imm.bits)
+    bits = np.dtype(f"u{imm.type.size}").type(imm.bits)
+    return bf16_value(bits) if imm.type.base == "bf16" else bits.view(dtype_of(imm.type))
+
+
+def conversion(source: Type, to: Type) -> Operation | None:
+    """Converts each lane. None means that there is nothing to do."""
+    dtype = dtype_of(to)
+    if source.base == to.base:
+        return None
+    if to.base == "bf16":
+        return _rounded_to_bf16
+    if to.is_bool:
+        return lambda value: (value & 1) != 0
+    if not (source.is_float and to.is_int):
+        return dtype  # type: ignore[no-any-return]
+
+    def saturate(value: Value) -> Value:
+        wide = np.float64(value)
+        below, above = wide <= to.lo, wide >= to.hi + 1
+        inside = np.where(below | above | np.isnan(wide), 0, wide).astype(dtype)
+        return np.where(below, dtype(to.lo), np.where(above, dtype(to.hi), inside))[()]
+
+    return saturate
+
+
+def _divide_up(a: Value, b: Value) -> Value:
+    return a // b + (a % b != 0)
+
+
+_PLAIN: dict[Op, Operation] = {
+    Op.ADD: operator.add,
+    Op.SUB: operator.sub,
+    Op.MUL: operator.mul,
+    Op.DIV: operator.floordiv,
+    Op.MOD: operator.mod,
+    Op.DIV_UP: _divide_up,
+    Op.MIN: np.minimum,
+    Op.MAX: np.maximum,
+    Op.AND: operator.and_,
+    Op.OR: operator.or_,
+    Op.XOR: operator.xor,
+    Op.SHL: operator.lshift,
+    Op.SHR: operator.rshift,
+    Op.LT: operator.lt,
+    Op.LE: operator.le,
+    Op.GT: operator.gt,
+    Op.GE: operator.ge,
+    Op.EQ: operator.eq,
+    Op.NE: operator.ne,
+}
+_ON_FLOATS: dict[Op, Operation] = {
+    Op.DIV: operator.truediv,
+    Op.MIN: lambda a, b: np.where((a < b) | (b != b), a, b)[()],
+    Op.MAX: lambda a, b: np.where((a > b) | (b != b), a, b)[()],
+}
+
+
+def _converting(apply: Operation, first: Operation | None, second: Operation | None) -> Operation:
+    if first and second:
+        return lambda a, b: apply(first(a), second(b))
+    if first:
+        return lambda a, b: apply(first(a), b)
+    return (lambda a, b: apply(a, second(b))) if second else apply
+
+
+def _binary(node: Binary) -> Operation:
+    op, type_ = node.op, node.operand_type
+    plain = _ON_FLOATS.get(op, _PLAIN[op]) if type_.is_float else _PLAIN[op]
+
+    def shift(a: Value, b: Value) -> Value:
+        return plain(a, b & (type_.bits - 1))
+
+    def divide(a: Value, b: Value) -> Value:
+        if not b.all():
+            raise RunError("division by zero")
+        return plain(a, b)
+
+    may_fail = node.summary & TRAPS and type_.is_int
+    apply = shift if op in SHIFTS else divide if op in DIVISIONS and may_fail else plain
+    converted = _converting(apply, conversion(node.a.type, type_), conversion(node.b.type, type_))
+
+    def compare(a: Value, b: Value) -> Value:
+        if (a < 0).any() or (b < 0).any():
+            raise RunError("a compare of a negative value with an unsigned one needs an explicit cast")
+        return converted(a, b)
+
+    if node.type.base == "bf16":
+        return lambda a, b: _rounded_to_bf16(converted(a, b))
+    return compare if op in COMPARES and may_fail and not type_.signed else converted
+
+
+def _cast(node: Cast) -> Operation:
+    to, source, dtype = node.type, node.a.type, dtype_of(node.type)
+    if is_pack(to, source):
+        ones = dtype(to.hi if source.lanes == 1 else (1 << source.lanes) - 1)
+        weights = dtype(1) << np.arange(source.lanes, dtype=dtype)
+        return lambda mask: mask @ weights if mask.ndim else ones * mask
+    if is_unpack(to, source) and to.lanes > 1:
+        bits = dtype_of(source)(1) << np.arange(to.lanes, dtype=dtype_of(source))
+        return lambda packed: (packed & bits) != 0
+    return conversion(source, to) or _same
+
+
+def _same(value: Value) -> Value:
+    return value
+
+
+def _shuffle(node: Shuffle) -> Operation:
+    if node.is_broadcast:
+        return _same
+    parts = [(conversion(part.type, node.type) or _same, part.type.lanes) for part in node.parts]
+    picked = np.array(node.indices) if len(node.indices) > 1 else node.indices[0]
+    if all(lanes == 1 for _, lanes in parts):
+        return lambda *values: np.array([convert(v) for (convert, _), v in zip(parts, values)])[picked]
+    return lambda *values: np.concatenate([lanes_of(c(v), n) for (c, n), v in zip(parts, values)])[picked]
+
+
+def _apply(node: Apply) -> Operation:
+    evaluate, types = function_named(node.name).evaluate, [arg.type for arg in node.args]
+
+    def apply(*values: Value) -> Value:
+        arrays = [lanes_of(value, type_.lanes) for value, type_ in zip(values, types)]
+        result = np.asarray(evaluate(arrays, types, node.options), dtype_of(node.type)).reshape(
+            node.type.lanes
+        )
+        return result if node.type.lanes > 1 else result[0]
+
+    return apply
+
+
+def operation(node: Expr) -> Operation:
+    """The function from the values of a node's children to its own. The node must not touch a buffer."""
+    if isinstance(node, Binary):
+        return _binary(node)
+    if isinstance(node, Cast):
+        return _cast(node)
+    if isinstance(node, Shuffle):
+        return _shuffle(node)
+    if isinstance(node, Ternary):
+        whole: Any = node.expanded()
+        outer, inner = _binary(whole), _binary(whole.b)
+        return lambda a, b, c: outer(a, inner(b, c))
+    if isinstance(node, Select):
+        first, second = (conversion(side.type, node.type) or _same for side in (node.a, node.b))
+        return lambda cond, a, b: np.where(cond, first(a), second(b))[()]
+    if isinstance(node, Unary):
+        widen = conversion(node.a.type, node.type) or _same
+        return operator.invert if node.type.is_bool else lambda a: -widen(a)
+    assert isinstance(node, Apply)
+    return _apply(node)

@@ -1,0 +1,204 @@
+"""The evaluator. It compiles a kernel once, and then runs any number of threads through it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from jitir.errors import JitirError, RunError, StepLimitError, VerifyError
+from jitir.interp.effects import Action, Compiled, compile_call, compile_send, compile_store
+from jitir.interp.memory import Pointer, dense_strides, elements_spanned
+from jitir.interp.operators import Value, dtype_of
+from jitir.interp.slots import Slots, Step
+from jitir.interp.thread import Thread
+from jitir.ir.expr import GRID_VARS, Expr
+from jitir.ir.kernel import Kernel, Module
+from jitir.ir.stmt import Alloc, Call, For, If, Launch, Let, Send, Seq, Stmt, StmtGroup, Store, Switch, View
+from jitir.ir.types import s32
+from jitir.ir.verify import verify
+from jitir.ir.walk import let_value
+
+_Block = list[tuple[Stmt, list[Step], Action]]
+
+
+def _run(block: _Block, thread: Thread, values: list[Any]) -> Iterator[Stmt]:
+    thread.steps += len(block) + 1
+    if thread.steps > thread.max_steps:
+        raise StepLimitError(f"the kernel does not finish within {thread.max_steps} steps")
+    for stmt, steps, action in block:
+        try:
+            for step in steps:
+                step(values)
+            pauses = action(thread, values)
+            if pauses is not None:
+                yield from pauses
+        except JitirError as error:
+            error.loc = error.loc or stmt.loc
+            raise
+
+
+class Program:
+    def __init__(self, kernel: Kernel, host_of: Module | None = None) -> None:
+        try:
+            verify(host_of or kernel)
+        except VerifyError as error:
+            raise RunError(error.cause, error.loc) from None
+        self.kernel = kernel
+        self._slots = Slots()
+        self._stored: set[tuple[Expr, Expr]] = set()
+        for symbol in (*GRID_VARS, *(param.symbol for param in kernel.params)):
+            self._slots.bind(symbol)
+        with np.errstate(all="ignore"):
+            self._body = self._block(kernel.body)
+
+    def start(self, thread: Thread, inputs: Mapping[Expr, Any]) -> Iterator[Stmt]:
+        """A run of one thread, which pauses at each barrier by yielding it. Drive it with numpy's warnings off.
+
+        `inputs` has a numpy value for each scalar parameter and grid variable, and a `Pointer` for each buffer.
+        """
+        thread.values = self._values(inputs)
+        return _run(self._body, thread, thread.values)
+
+    def run(self, thread: Thread, inputs: Mapping[Expr, Any]) -> Thread:
+        """Run a thread to its end, straight through any barrier."""
+        with np.errstate(all="ignore"):
+            for _ in self.start(thread, inputs):
+                pass
+        return thread
+
+    def evaluate(self, expr: Expr, inputs: Mapping[Expr, Any]) -> Value:
+        """The value of an expression of the parameters."""
+        with np.errstate(all="ignore"):
+            steps = self._slots.steps([expr])
+            values = self._values(inputs)
+            for step in steps:
+                step(values)
+        return values[self._slots.of[expr]]
+
+    def _values(self, inputs: Mapping[Expr, Any]) -> list[Any]:
+        values = self._slots.initial.copy()
+        for symbol, value in inputs.items():
+            values[self._slots.of[symbol]] = value
+        return values
+
+    def _block(self, body: Seq) -> _Block:
+        block: _Block = []
+        for stmt in body.stmts:
+            compile_stmt: Callable[[Any, Any], Compiled] = _COMPILERS[stmt.__class__]
+            exprs, action = compile_stmt(self, stmt)
+            block.append((stmt, self._slots.steps(exprs), action))
+        return block
+
+    def _operands(self, stmt: Stmt) -> list[int]:
+        self._slots.steps(stmt.exprs)
+        return [self._slots.of[expr] for expr in stmt.exprs]
+
+    def _let(self, stmt: Let) -> Compiled:
+        value = let_value(stmt)
+        self._slots.steps([value])
+        source, target = self._slots.of[value], self._slots.bind(stmt.var)
+
+        def run(thread: Thread, values: list[Any]) -> None:
+            values[target] = values[source]
+
+        return [value], run
+
+    def _alloc(self, stmt: Alloc) -> Compiled:
+        buffer, target = stmt.buffer, self._slots.bind(stmt.buffer)
+        shape = (buffer.size // (buffer.elem.size if buffer.elem else 1),)
+
+        def run(thread: Thread, values: list[Any]) -> None:
+            values[target] = Pointer(thread.allocate(buffer), 0, 0, buffer.size, shape, (1,))
+
+        return (), run
+
+    def _view(self, stmt: View) -> Compiled:
+        (parent, *operands), target, rank = (
+            self._operands(stmt),
+            self._slots.bind(stmt.buffer),
+            stmt.buffer.rank,
+        )
+        width = stmt.buffer.elem.size if stmt.buffer.elem else 1
+
+        def run(thread: Thread, values: list[Any]) -> None:
+            base, (offset, *extents) = values[parent], (int(values[slot]) for slot in operands)
+            shape, strides = extents[:rank], extents[rank:] or dense_strides(extents[:rank])
+            start, length = base.offset + offset * width, elements_spanned(shape, strides) * width
+            if offset < 0 or not 0 <= min(shape + strides) <= max(shape + strides) <= s32.hi:
+                raise RunError(f"the view {stmt.buffer.name} has a negative or huge offset, size or stride")
+            if length and start + length > base.limit:
+                raise RunError(f"the view {stmt.buffer.name} lies outside {base.memory.name}")
+            values[target] = Pointer(base.memory, start, base.first, base.limit, shape, strides)
+
+        return stmt.exprs, run
+
+    def _for(self, stmt: For) -> Compiled:
+        operands, counter = self._operands(stmt), self._slots.bind(stmt.var)
+        body, type_, dtype = self._block(stmt.body), stmt.var.type, dtype_of(stmt.var.type)
+
+        def run(thread: Thread, values: list[Any]) -> Iterator[Stmt]:
+            init, bound, step = (type_.wrap(int(values[slot])) for slot in operands)
+            if step <= 0:
+                raise RunError(f"the step of a loop must be positive, got {step}")
+            for index in range(init, bound, step):
+                values[counter] = dtype(index)
+                yield from _run(body, thread, values)
+                if index + step > type_.hi:
+                    raise RunError(f"the counter {stmt.var.name} wraps")
+
+        return stmt.exprs, run
+
+    def _if(self, stmt: If) -> Compiled:
+        (cond,), then, otherwise = self._operands(stmt), self._block(stmt.then), self._block(stmt.otherwise)
+
+        def run(thread: Thread, values: list[Any]) -> Iterator[Stmt]:
+            taken = values[cond]
+            if taken.ndim:
+                if taken.any() != taken.all():
+                    raise RunError("the lanes of a branch's condition disagree")
+                taken = taken[0]
+            return _run(then if taken else otherwise, thread, values)
+
+        return stmt.exprs, run
+
+    def _switch(self, stmt: Switch) -> Compiled:
+        (selector,), default = self._operands(stmt), self._block(stmt.default)
+        cases = {value: self._block(body) for value, body in stmt.cases}
+        return stmt.exprs, lambda thread, values: _run(
+            cases.get(int(values[selector]), default), thread, values
+        )
+
+    def _group(self, stmt: StmtGroup) -> Compiled:
+        body = self._block(stmt.body)
+        return (), lambda thread, values: _run(body, thread, values)
+
+    def _launch(self, stmt: Launch) -> Compiled:
+        operands = self._operands(stmt)
+
+        def run(thread: Thread, values: list[Any]) -> None:
+            thread.launch(
+                stmt, [int(values[slot]) for slot in operands[:3]], [values[s] for s in operands[3:]]
+            )
+
+        return stmt.exprs, run
+
+    def _store(self, stmt: Store) -> Compiled:
+        self._stored.add((stmt.buffer, stmt.offset))
+        return compile_store(stmt, self._slots)
+
+
+_COMPILERS: dict[type, Callable[[Any, Any], Compiled]] = {
+    Let: Program._let,
+    Alloc: Program._alloc,
+    View: Program._view,
+    For: Program._for,
+    If: Program._if,
+    Switch: Program._switch,
+    StmtGroup: Program._group,
+    Launch: Program._launch,
+    Store: Program._store,
+    Send: lambda program, stmt: compile_send(stmt, program._slots, program._stored),
+    Call: lambda program, stmt: compile_call(stmt, program._slots),
+}

@@ -1,0 +1,90 @@
+"""Compiles expressions to straight-line steps over a thread's list of values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from jitir.errors import RunError
+from jitir.interp.operators import Operation, constant, operation
+from jitir.ir.expr import SYMBOLS, TRAPS, Cast, Dim, Expr, Imm, Load, Ptr, Symbol, postorder
+from jitir.ir.types import ptr
+
+Step = Callable[[list[Any]], None]
+
+
+class Slots:
+    """Gives each node a place in the list of values. Constants are evaluated once, here."""
+
+    def __init__(self) -> None:
+        self.initial: list[Any] = []
+        self.of: dict[Expr, int] = {}
+        self._ready: set[Expr] = set()  # Nodes that need no step.
+        self._steps: dict[Expr, Step] = {}
+
+    def bind(self, symbol: Expr) -> int:
+        self._ready.add(symbol)
+        return self._add(symbol)
+
+    def _add(self, node: Expr) -> int:
+        self.of[node] = len(self.initial)
+        self.initial.append(None)
+        return self.of[node]
+
+    def steps(self, roots: Iterable[Expr]) -> list[Step]:
+        """The steps that leave the value of each root in its slot."""
+        steps = []
+        for node in postorder(roots, self._ready):
+            if node not in self._steps:
+                self._compile(node)
+            if node not in self._ready:
+                steps.append(self._steps[node])
+        return steps
+
+    def _compile(self, node: Expr) -> None:
+        if isinstance(node, Symbol):
+            raise RunError(f"{node.name} is not defined here")
+        if isinstance(node, Imm):
+            self.initial[self.bind(node)] = constant(node)
+            return
+        step = _step(_function(node), self._add(node), [self.of[child] for child in node.children])
+        if node.summary & (SYMBOLS | TRAPS):
+            self._steps[node] = step
+        else:
+            step(self.initial)
+            self._ready.add(node)
+
+
+def _function(node: Any) -> Operation:
+    if isinstance(node, Load):
+        type_, stride = node.type, node.stride
+        return lambda buffer, offset: buffer.load(type_, buffer.region(type_, int(offset), stride))
+    if isinstance(node, Ptr):
+        return lambda buffer, offset: buffer.moved(int(offset))
+    if isinstance(node, Dim):
+        return lambda buffer: np.int32((buffer.shape if node.kind == "size" else buffer.strides)[node.axis])
+    if isinstance(node, Cast) and node.a.type is ptr:
+        return lambda pointer: np.uint64((pointer.memory.address + pointer.offset) % (1 << 64))
+    return operation(node)
+
+
+def _step(function: Operation, result: int, operands: list[int]) -> Step:
+    def unary(values: list[Any], a: int = operands[0] if operands else 0) -> None:
+        values[result] = function(values[a])
+
+    if len(operands) == 1:
+        return unary
+    if len(operands) == 2:
+        a, b = operands
+
+        def binary(values: list[Any]) -> None:
+            values[result] = function(values[a], values[b])
+
+        return binary
+
+    def general(values: list[Any]) -> None:
+        values[result] = function(*[values[operand] for operand in operands])
+
+    return general

@@ -1,0 +1,42 @@
+"""The state of one running thread."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from jitir.errors import RunError
+from jitir.interp.memory import Memory, PrivateMemory
+from jitir.ir.expr import Buffer
+from jitir.ir.stmt import Launch, Stmt
+from jitir.limits import MAX_STEPS
+
+Event = tuple[Any, ...]  # What was done, as text, and then the values that it was done with.
+
+
+class Thread:
+    """A thread on its own. A machine that runs many overrides `allocate` and `launch`.
+
+    Calls that the interpreter does not model are always events. With `trace`, so is every other call,
+    every send, and every store outside registers.
+    """
+
+    def __init__(self, trace: bool = False, max_steps: int = MAX_STEPS) -> None:
+        self.trace = trace
+        self.max_steps = max_steps
+        self.steps = 0
+        self.values: list[Any] = []
+        self.events: list[Event] = []
+        self.event_stmts: list[Stmt] = []
+        self.state: dict[str, Any] = {}  # For intrinsics that remember something between calls.
+
+    def allocate(self, buffer: Buffer) -> Memory:
+        return PrivateMemory(buffer.name, buffer.size)
+
+    def launch(self, stmt: Launch, grid: list[int], args: list[Any]) -> None:
+        raise RunError("one thread cannot launch a kernel")
+
+    def record(self, stmt: Stmt, event: Event) -> int:
+        """Returns the number of the event, counting from 1."""
+        self.events.append(event)
+        self.event_stmts.append(stmt)
+        return len(self.events)

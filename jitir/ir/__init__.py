@@ -1,0 +1,1 @@
+"""The nodes, and the walks over them that need no analysis."""

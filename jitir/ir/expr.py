@@ -1,0 +1,618 @@
+"""Expressions: immutable, checked when built, and interned, so `is`, `==` and `hash` take O(1)."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import operator
+from collections.abc import Callable, Container, Iterable, Sequence
+from functools import reduce
+from typing import Any, NoReturn
+
+import attrs
+
+from jitir.errors import IRTypeError
+from jitir.ir import ops
+from jitir.ir.floats import bits_to_float, float_to_bits
+from jitir.ir.intern import TABLE, draft_of, publish
+from jitir.ir.intrinsics import function_named
+from jitir.ir.ops import Op
+from jitir.ir.types import Type, bool_, common_lanes, common_type, f32, ptr, s32, s64, u64
+from jitir.limits import MAX_BUFFER_BYTES
+
+# `Expr.summary` has these flags for the whole subtree, and above them a bit for each symbol in it.
+# Symbols share the bits, so a clear bit proves absence and a set bit proves nothing.
+COMPUTES = 1  # It has an operator.
+LOADS = 2
+FLOATS = 4
+TRAPS = 8  # It may be an error to evaluate it.
+_FLAG_BITS, _SYMBOL_BITS = 4, 56
+SYMBOLS = ((1 << _SYMBOL_BITS) - 1) << _FLAG_BITS
+
+SHALLOW = 48  # Recursion through an expression this deep is always safe.
+_serial = itertools.count()
+
+
+def _operator(op: Op, reflected: bool = False) -> Callable[[Expr, Operand], Expr]:
+    def apply(self: Expr, other: Operand) -> Expr:
+        return _binary(Binary, op, self, other if isinstance(other, Expr) else as_expr(other, self.type))
+
+    def apply_reflected(self: Expr, other: Operand) -> Expr:
+        return _binary(Binary, op, as_expr(other, self.type), self)
+
+    return apply_reflected if reflected else apply
+
+
+@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+class Expr:
+    """Base of all expressions. Operators build nodes; `==` is identity, so use `eq` and `ne`."""
+
+    type: Type = attrs.field(init=False)
+    children: tuple[Expr, ...] = attrs.field(init=False)
+    depth: int = attrs.field(init=False)
+    summary: int = attrs.field(init=False)
+
+    __array_ufunc__ = None  # Makes `numpy_scalar + expr` come here.
+    __add__, __radd__ = _operator(Op.ADD), _operator(Op.ADD, True)
+    __sub__, __rsub__ = _operator(Op.SUB), _operator(Op.SUB, True)
+    __mul__, __rmul__ = _operator(Op.MUL), _operator(Op.MUL, True)
+    __truediv__, __rtruediv__ = _operator(Op.DIV), _operator(Op.DIV, True)
+    __floordiv__, __rfloordiv__ = _operator(Op.DIV), _operator(Op.DIV, True)
+    __mod__, __rmod__ = _operator(Op.MOD), _operator(Op.MOD, True)
+    __lshift__, __rlshift__ = _operator(Op.SHL), _operator(Op.SHL, True)
+    __rshift__, __rrshift__ = _operator(Op.SHR), _operator(Op.SHR, True)
+    __and__, __rand__ = _operator(Op.AND), _operator(Op.AND, True)
+    __or__, __ror__ = _operator(Op.OR), _operator(Op.OR, True)
+    __xor__, __rxor__ = _operator(Op.XOR), _operator(Op.XOR, True)
+    __lt__, __le__ = _operator(Op.LT), _operator(Op.LE)
+    __gt__, __ge__ = _operator(Op.GT), _operator(Op.GE)
+    eq, ne = _operator(Op.EQ), _operator(Op.NE)
+
+    def __neg__(self) -> Expr:
+        return Unary(Op.NEG, self)
+
+    def __invert__(self) -> Expr:
+        return -self if self.type.is_bool else self ^ Imm(self.type.wrap(-1), self.type.elem)
+
+    def __bool__(self) -> NoReturn:
+        raise IRTypeError(
+            "an IR value has no truth value while the kernel is built: use &, | and ~ for masks, "
+            "select, minimum or maximum for values, and a guard for statements"
+        )
+
+    @property
+    def is_const(self) -> bool:
+        """An immediate, or a cast or shuffle of immediates."""
+        return not self.summary & ~FLOATS
+
+    def with_children(self, children: Sequence[Expr]) -> Expr:
+        """This node over other operands."""
+        return self
+
+    def __repr__(self) -> str:
+        from jitir.text.printer import expr_to_text
+
+        return expr_to_text(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.depth <= SHALLOW:
+            return type(self), self._arguments()
+        from jitir.ir.pickling import flatten, unflatten
+
+        return unflatten, (flatten(self),)
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return tuple(getattr(self, field.name) for field in attrs.fields(type(self)) if field.init)
+
+
+Operand = Expr | int | float
+
+
+def _finish(cls: type, type_: Type, children: tuple[Expr, ...], flags: int, **fields: object) -> Any:
+    node = _DRAFTS[cls]()
+    depth = 0
+    for child in children:
+        flags |= child.summary
+        depth = max(depth, child.depth)
+    node.type, node.children, node.depth = type_, children, depth + 1
+    node.summary = flags | FLOATS if type_.is_float else flags
+    for name, value in fields.items():
+        setattr(node, name, value)
+    node.__class__ = cls
+    return node
+
+
+def _known(key: tuple[Any, ...]) -> Any:
+    entry = TABLE.get(key)
+    return None if entry is None else entry()
+
+
+def _require_exprs(*operands: object) -> None:
+    for operand in operands:
+        if not isinstance(operand, Expr):
+            raise IRTypeError(f"expected an expression, got {operand!r}")
+
+
+def require_index(operand: Expr, role: str) -> None:
+    _require_exprs(operand)
+    if not operand.type.is_int or operand.type.lanes != 1:
+        raise IRTypeError(f"{role} must be a scalar integer, not {operand.type}")
+
+
+@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+class Symbol(Expr):
+    """A variable or a buffer. Each is its own object, whatever its name."""
+
+    name: str
+
+    @classmethod
+    def _make(cls, name: str, type_: Type, **fields: object) -> Any:
+        if not isinstance(name, str) or not name:
+            raise IRTypeError(f"a name must be a string that is not empty, got {name!r}")
+        bit = 1 << (_FLAG_BITS + next(_serial) % _SYMBOL_BITS)
+        return _finish(cls, type_, (), bit, name=name, **fields)
+
+
+@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+class Var(Symbol):
+    type: Type
+
+    def __new__(cls, name: str, type: Type = s32) -> Var:
+        if not isinstance(type, Type) or type is ptr:
+            raise IRTypeError(f"variable {name} needs a value type, got {type!r}")
+        return cls._make(name, type)  # type: ignore[no-any-return]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (grid_var, GRID_VARS[self]) if self in GRID_VARS else (Var, (self.name, self.type))
+
+
+class Space(enum.Enum):
+    REGISTER = "reg"
+    SLM = "slm"
+    GLOBAL = "global"
+
+
+@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+class Buffer(Symbol):
+    """Memory of `size` bytes. A parameter or a view has no size, but may have an element type and a rank."""
+
+    size: int
+    space: Space
+    elem: Type | None
+    rank: int
+
+    def __new__(
+        cls, name: str, size: int = 0, space: Space = Space.REGISTER, elem: Type | None = None, rank: int = 1
+    ) -> Buffer:
+        if not (space is Space.REGISTER) <= size <= MAX_BUFFER_BYTES:
+            raise IRTypeError(f"buffer {name} cannot have {size} bytes; the limit is {MAX_BUFFER_BYTES}")
+        if elem is not None and (elem.lanes != 1 or not (elem.is_int or elem.is_float)):
+            raise IRTypeError(f"buffer {name} cannot have elements of {elem}")
+        if rank < 1:
+            raise IRTypeError(f"buffer {name} needs at least one axis")
+        return cls._make(name, ptr, size=size, space=space, elem=elem, rank=rank)  # type: ignore[no-any-return]
+
+
+@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+class Imm(Expr):
+    """A scalar constant. Floats are rounded to their type, and told apart by their bits."""
+
+    value: Any
+    type: Type
+    bits: int = attrs.field(init=False)  # The value itself for an integer.
+
+    def __new__(cls, value: float, type: Type | None = None) -> Imm:
+        if type is None:
+            type = _literal_type(value)
+        if type.is_float:
+            return cls.from_bits(float_to_bits(value, type.elem), type)
+        if isinstance(value, float):
+            raise IRTypeError(f"{value} is not a value of {type}")
+        return cls.from_bits(operator.index(value), type)
+
+    @staticmethod
+    def from_bits(bits: int, type_: Type) -> Imm:
+        key = (bits, type_)
+        node: Imm | None = _known(key)
+        if node is not None:
+            return node
+        if type_.lanes != 1 or type_ is ptr or not type_.lo <= bits <= type_.hi:
+            raise IRTypeError(
+                f"{bits if bits.bit_length() < 99 else 'a huge number'} is not a value of {type_}"
+            )
+        value = bits_to_float(bits, type_) if type_.is_float else bits
+        return publish(key, _finish(Imm, type_, (), 0, value=value, bits=bits))  # type: ignore[no-any-return]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Imm.from_bits, (self.bits, self.type)
+
+
+def _literal_type(value: float) -> Type:
+    if isinstance(value, bool):
+        return bool_
+    if isinstance(value, float):
+        return f32
+    return s32 if s32.lo <= value <= s32.hi else s64 if value <= s64.hi else u64
+
+
+def as_expr(value: Operand, beside: Type = s32) -> Expr:
+    """An expression, or a Python number as a literal. Beside a float it takes that float's type."""
+    if isinstance(value, Expr):
+        return value
+    if not hasattr(value, "__float__"):
+        raise IRTypeError(f"expected an expression or a number, got {value!r}")
+    if beside.is_float:
+        return Imm(float(value), beside.elem)
+    return Imm(value if hasattr(value, "__index__") else float(value))
+
+
+@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+class Unary(Expr):
+    """Minus on a number, and `not` on a mask."""
+
+    op: Op
+    a: Expr
+
+    def __new__(cls, op: Op, a: Expr) -> Unary:
+        key = (op, a)
+        node: Unary | None = _known(key)
+        if node is not None:
+            return node
+        _require_exprs(a)
+        if op is not Op.NEG:
+            raise IRTypeError(f"{op.value} does not take one operand")
+        return publish(key, _finish(cls, ops.negated_type(a.type), (a,), COMPUTES, op=op, a=a))  # type: ignore[no-any-return]
+
+    def with_children(self, children: Sequence[Expr]) -> Expr:
+        return Unary(self.op, children[0])
+
+
+@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+class Binary(Expr):
+    op: Op
+    a: Expr
+    b: Expr
+
+    def __new__(cls, op: Op, a: Expr, b: Expr) -> Binary:
+        # The commonest node, so `_known` and `_finish` are spelled out.
+        key = (op, a, b)
+        entry = TABLE.get(key)
+        if entry is not None and (node := entry()) is not None:
+            return node  # type: ignore[no-any-return]
+        try:
+            type_, flags = _PLAIN_SIGNATURES[op, a.type, b.type]
+        except (KeyError, AttributeError):
+            type_, flags = _signature(op, a, b)
+        node = _BinaryDraft()
+        node.op = op
+        node.a = a
+        node.b = b
+        node.type = type_
+        node.children = (a, b)
+        node.depth = (a.depth if a.depth > b.depth else b.depth) + 1
+        node.summary = a.summary | b.summary | flags
+        node.__class__ = cls
+        return publish(key, node)  # type: ignore[no-any-return]
+
+    @property
+    def operand_type(self) -> Type:
+        """The type to which the operands convert."""
+        return common_type(self.a.type, self.b.type) if self.op in ops.COMPARES else self.type
+
+    def with_children(self, children: Sequence[Expr]) -> Expr:
+        a, b = children
+        node = _binary(Binary, self.op, a, b)
+        if node.type is not self.type and a.type is self.a.type and b.type is self.b.type:
+            # The type of a bitwise operator depends on whether `b` is constant. A rewrite must not change it.
+            return _binary(
+                Binary, self.op, cast(self.type.x(a.type.lanes), a), cast(self.type.x(b.type.lanes), b)
+            )
+        return node
+
+
+_binary = Binary.__new__
+_PLAIN_SIGNATURES: dict[tuple[Op, Type, Type], tuple[Type, int]] = {}
+
+
+def _signature(op: Op, a: Expr, b: Expr) -> tuple[Type, int]:
+    """The type and flags of a binary node, remembered where the operands' types alone decide them."""
+    _require_exprs(a, b)
+    type_ = ops.binary_type(op, a.type, b.type, b.is_const)
+    flags = COMPUTES | (FLOATS if type_.is_float else 0)
+    if op in ops.DIVISIONS and type_.is_int:
+        divisor = b.a if isinstance(b, Shuffle) and b.is_broadcast else b
+        return type_, flags if isinstance(divisor, Imm) and type_.wrap(divisor.bits) else flags | TRAPS
+    if op in ops.COMPARES and a.type.signed != b.type.signed:
+        common, signed = common_type(a.type, b.type), a if a.type.signed else b
+        if common.is_int and not common.signed:
+            return type_, flags if isinstance(signed, Imm) and signed.bits >= 0 else flags | TRAPS
+    if op not in ops.BITWISE or a.type.base == b.type.base:
+        _PLAIN_SIGNATURES[op, a.type, b.type] = type_, flags
+    return type_, flags
+
+
+@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+class Ternary(Expr):
+    """`mad(a, b, c)` is `a + b * c`, and `add3(a, b, c)` is `a + (b + c)`."""
+
+    op: Op
+    a: Expr
+    b: Expr
+    c: Expr
+
+    def __new__(cls, op: Op, a: Expr, b: Expr, c: Expr) -> Ternary:
+        key = (op, a, b, c)
+        node: Ternary | None = _known(key)
+        if node is not None:
+            return node
+        _require_exprs(a, b, c)
+        if op not in ops.TERNARY:
+            raise IRTypeError(f"{op.value} does not take three operands")
+        type_ = common_type(a.type, common_type(b.type, c.type))
+        return publish(key, _finish(cls, type_, (a, b, c), COMPUTES, op=op, a=a, b=b, c=c))  # type: ignore[no-any-return]
+
+    def expanded(self) -> Binary:
+        """The two binary operations that define this one."""
+        return Binary(Op.ADD, self.a, Binary(ops.inner_op(self.op), self.b, self.c))
+
+    def with_children(self, children: Sequence[Expr]) -> Expr:
+        return Ternary(self.op, *children)
+
+
+@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+class Cast(Expr):
+    """A conversion of value. It also packs and unpacks masks, and gives a pointer's address."""
+
+    type: Type
+    a: Expr
+
+    def __new__(cls, type: Type, a: Expr) -> Cast:
+        key = (type, a)
+        node: Cast | None = _known(key)
+        if node is not None:
+            return node
+        _require_exprs(a)
+        ops.check_cast(type, a.type, a.is_const)
+        if a.type is ptr and buffer_of(a).space is not Space.GLOBAL:
+            raise IRTypeError(f"{buffer_of(a).name} has no address: it is not in global memory")
+        flags = COMPUTES if type.is_bool != a.type.is_bool else 0
+        return publish(key, _finish(cls, type, (a,), flags, a=a))  # type: ignore[no-any-return]
+
+    def with_children(self, children: Sequence[Expr]) -> Expr:
+        return Cast(self.type, children[0])
+
+
+@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+class Select(Expr):
+    """Per lane, `a` where `cond` holds and else `b`. All three are evaluated."""
+
+    cond: Expr
+    a: Expr
+    b: Expr
+
+    def __new__(cls, cond: Expr, a: Expr, b: Expr) -> Select:
+        key = (cls, cond, a, b)
+        node: Select | None = _known(key)
+        if node is not None:
+            return node
+        _require_exprs(cond, a, b)
+        if not cond.type.is_bool:
+            raise IRTypeError(f"the condition of a select must be bool, not {cond.type}")
+        type_ = ops.choice_type(a.type, b.type)
+        type_ = type_.x(common_lanes(type_, cond.type))
+        return publish(key, _finish(cls, type_, (cond, a, b), COMPUTES, cond=cond, a=a, b=b))  # type: ignore[no-any-return]
+
+    def with_children(self, children: Sequence[Expr]) -> Expr:
+        return Select(*children)
+
+
+@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+class Shuffle(Expr):
+    """Lane `k` is lane `indices[k]` of the parts laid end to end."""
+
+    parts: tuple[Expr, ...]
+    indices: tuple[int, ...]
+    is_broadcast: bool = attrs.field(init=False)
+
+    def __new__(cls, parts: Iterable[Expr], indices: Iterable[int]) -> Shuffle:
+        key = parts, indices = tuple(parts), tuple(indices)
+        node: Shuffle | None = _known(key)
+        if node is not None:
+            return node
+        _require_exprs(*parts)
+        available = sum(part.type.lanes for part in parts)
+        if not indices or not 0 <= min(indices) <= max(indices) < available:
+            raise IRTypeError(f"a shuffle needs indices from 0 to {available - 1}, got {list(indices)}")
+        elem = reduce(lambda a, b: a if a is b else ops.choice_type(a, b), (p.type.elem for p in parts))
+        if elem is ptr:
+            raise IRTypeError("a shuffle cannot hold pointers")
+        made = _finish(
+            cls, elem.x(len(indices)), parts, 0, parts=parts, indices=indices, is_broadcast=available == 1
+        )
+        return publish(key, made)  # type: ignore[no-any-return]
+
+    @property
+    def a(self) -> Expr:
+        """The operand of a broadcast."""
+        return self.parts[0]
+
+    def sources(self) -> list[tuple[Expr, int]]:
+        """For each lane, the part and the lane of it that it takes."""
+        lanes = [(part, lane) for part in self.parts for lane in range(part.type.lanes)]
+        return [lanes[index] for index in self.indices]
+
+    def with_children(self, children: Sequence[Expr]) -> Expr:
+        return Shuffle(children, self.indices)
+
+
+@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+class Ptr(Expr):
+    """The place `offset` bytes into a buffer."""
+
+    buffer: Buffer
+    offset: Expr
+
+    def __new__(cls, buffer: Buffer, offset: Operand = 0) -> Ptr:
+        offset = as_expr(offset)
+        key = (cls, buffer, offset)
+        node: Ptr | None = _known(key)
+        if node is not None:
+            return node
+        check_place(buffer, offset)
+        return publish(key, _finish(cls, ptr, (buffer, offset), 0, buffer=buffer, offset=offset))  # type: ignore[no-any-return]
+
+    def with_children(self, children: Sequence[Any]) -> Expr:
+        return Ptr(*children)
+
+
+@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+class Load(Expr):
+    """Lane `k` is read `offset + k * stride` bytes into the buffer. The default stride is dense."""
+
+    type: Type
+    buffer: Buffer
+    offset: Expr
+    stride: int
+
+    def __new__(cls, type: Type, buffer: Buffer, offset: Operand = 0, stride: int | None = None) -> Load:
+        offset, stride = as_expr(offset), checked_stride(type, stride)
+        key = (type, buffer, offset, stride)
+        node: Load | None = _known(key)
+        if node is not None:
+            return node
+        check_place(buffer, offset)
+        inside = isinstance(offset, Imm) and 0 <= offset.bits <= buffer.size - span(type, stride)
+        flags = LOADS if inside else LOADS | TRAPS
+        made = _finish(cls, type, (buffer, offset), flags, buffer=buffer, offset=offset, stride=stride)
+        return publish(key, made)  # type: ignore[no-any-return]
+
+    def with_children(self, children: Sequence[Any]) -> Expr:
+        return Load(self.type, children[0], children[1], self.stride)
+
+
+@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+class Dim(Expr):
+    """The `"size"` or the `"stride"`, in elements, of one axis of a buffer."""
+
+    buffer: Buffer
+    axis: int
+    kind: str
+
+    def __new__(cls, buffer: Buffer, axis: int, kind: str = "size") -> Dim:
+        key = (cls, buffer, axis, kind)
+        node: Dim | None = _known(key)
+        if node is not None:
+            return node
+        check_place(buffer, ZERO)
+        if kind not in ("size", "stride") or not 0 <= axis < buffer.rank:
+            raise IRTypeError(f"{buffer.name} has rank {buffer.rank}, so it has no {kind} of axis {axis}")
+        return publish(key, _finish(cls, s32, (buffer,), 0, buffer=buffer, axis=axis, kind=kind))  # type: ignore[no-any-return]
+
+    def with_children(self, children: Sequence[Any]) -> Expr:
+        return Dim(children[0], self.axis, self.kind)
+
+
+@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+class Apply(Expr):
+    """A pure function from the registry, with constant options."""
+
+    name: str
+    args: tuple[Expr, ...]
+    options: tuple[int | str, ...]
+
+    def __new__(cls, name: str, args: Iterable[Expr], options: Iterable[int | str] = ()) -> Apply:
+        key = name, args, options = name, tuple(args), tuple(options)
+        node: Apply | None = _known(key)
+        if node is not None:
+            return node
+        _require_exprs(*args)
+        if any(arg.type is ptr for arg in args):
+            raise IRTypeError(f"{name} is a pure function, so it cannot take a pointer")
+        type_ = function_named(name).result_type([arg.type for arg in args], options)
+        return publish(key, _finish(cls, type_, args, COMPUTES, name=name, args=args, options=options))  # type: ignore[no-any-return]
+
+    def with_children(self, children: Sequence[Expr]) -> Expr:
+        return Apply(self.name, children, self.options)
+
+
+EXPR_CLASSES = (Var, Buffer, Imm, Unary, Binary, Ternary, Cast, Select, Shuffle, Ptr, Load, Dim, Apply)
+_DRAFTS: dict[type, Any] = {cls: draft_of(cls) for cls in EXPR_CLASSES}
+_BinaryDraft = _DRAFTS[Binary]
+
+ZERO, ONE, TRUE, FALSE = Imm(0), Imm(1), Imm(True), Imm(False)
+GRID_VARS: dict[Expr, tuple[str, int]] = {
+    Var(f"{kind}{axis}"): (kind, axis)
+    for kind in ("group_id", "group_count", "thread_id")
+    for axis in range(3)
+}
+_GRID_VAR_OF = {key: var for var, key in GRID_VARS.items()}
+
+
+def grid_var(kind: str, axis: int) -> Var:
+    """One of the variables that every kernel has: `group_id`, `group_count` or `thread_id`."""
+    var = _GRID_VAR_OF.get((kind, axis))
+    if not isinstance(var, Var):
+        raise IRTypeError(f"{kind}({axis}) does not exist: a grid has axes 0, 1 and 2")
+    return var
+
+
+def check_place(buffer: Buffer, offset: Expr) -> None:
+    if not isinstance(buffer, Buffer):
+        raise IRTypeError(f"{buffer!r} is not a buffer")
+    require_index(offset, "an offset")
+
+
+def checked_stride(type_: Type, stride: int | None) -> int:
+    if not (type_.is_int or type_.is_float):
+        raise IRTypeError(f"memory cannot hold {type_}")
+    width = type_.bits // 8
+    if stride is None or type_.lanes == 1:
+        return width
+    if not 0 <= stride <= MAX_BUFFER_BYTES:
+        raise IRTypeError(f"a stride must be from 0 to {MAX_BUFFER_BYTES} bytes, got {stride}")
+    return stride
+
+
+def span(type_: Type, stride: int) -> int:
+    """Bytes from the start of the first lane to the end of the last."""
+    return stride * (type_.lanes - 1) + type_.bits // 8
+
+
+def buffer_of(pointer: Expr) -> Buffer:
+    if isinstance(pointer, Ptr):
+        return pointer.buffer
+    if not isinstance(pointer, Buffer):
+        raise IRTypeError(f"expected a pointer, got {pointer.type}")
+    return pointer
+
+
+def offset_of(pointer: Expr) -> Expr:
+    return pointer.offset if isinstance(pointer, Ptr) else ZERO
+
+
+def cast(type_: Type, value: Expr) -> Expr:
+    """A `Cast`, unless the value has that type already."""
+    return value if value.type is type_ else Cast(type_, value)
+
+
+def postorder(roots: Iterable[Expr], done: Container[Expr] = ()) -> list[Expr]:
+    """Each distinct node once, operands first, without entering those in `done`. It does not recurse."""
+    order: list[Expr] = []
+    seen: set[Expr] = set()
+    parents: list[Expr] = []
+    stack = [iter(roots)]
+    while True:
+        for node in stack[-1]:
+            if node in seen or node in done:
+                continue
+            seen.add(node)
+            if node.children:
+                parents.append(node)
+                stack.append(iter(node.children))
+                break
+            order.append(node)
+        else:
+            if not parents:
+                return order
+            stack.pop()
+            order.append(parents.pop())

@@ -1,0 +1,69 @@
+"""The registry that gives calls their effects and meaning. Users can add to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import attrs
+
+from jitir.errors import IRTypeError
+from jitir.ir.types import Type
+
+
+@attrs.frozen
+class Intrinsic:
+    """A statement, `name(args)`. A call that is not registered reads and writes every buffer it names.
+
+    `writes` lists the arguments whose buffers it may change; None means all of them.
+    `run(thread, *args)` gives its meaning. A pointer arrives as a `Pointer` and a value as a numpy
+    scalar or array. Without `run` the interpreter only records the call.
+    """
+
+    name: str
+    writes: tuple[int, ...] | None = None
+    run: Callable[..., None] | None = None
+    is_barrier: bool = False  # The thread waits here for the rest of its group.
+
+
+@attrs.frozen
+class Function:
+    """A pure expression, `@name[options](args)`.
+
+    `result_type(types, options)` raises `IRTypeError` for operands that it cannot take.
+    `evaluate(values, types, options)` gets one numpy array per operand.
+    """
+
+    name: str
+    result_type: Callable[[Sequence[Type], tuple[int | str, ...]], Type]
+    evaluate: Callable[[Sequence[Any], Sequence[Type], tuple[int | str, ...]], Any]
+
+
+_Entry = TypeVar("_Entry", Intrinsic, Function)
+_INTRINSICS: dict[str, Intrinsic] = {}
+_FUNCTIONS: dict[str, Function] = {}
+
+
+def register(entry: _Entry) -> _Entry:
+    """Add an intrinsic or a function, in place of any earlier one of that name."""
+    if isinstance(entry, Intrinsic):
+        _INTRINSICS[entry.name] = entry
+    else:
+        _FUNCTIONS[entry.name] = entry
+    return entry
+
+
+_UNKNOWN = Intrinsic("unknown")
+
+
+def intrinsic_named(name: str) -> Intrinsic:
+    return _INTRINSICS.get(name, _UNKNOWN)
+
+
+def function_named(name: str) -> Function:
+    if name not in _FUNCTIONS:
+        raise IRTypeError(f"no function named {name} is registered")
+    return _FUNCTIONS[name]
+
+
+register(Intrinsic("barrier", is_barrier=True))

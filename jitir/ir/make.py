@@ -1,0 +1,66 @@
+"""Short ways to build the expressions that Python has no operator for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from jitir.ir.expr import Binary, Expr, Operand, Select, Shuffle, Ternary, Var, as_expr, grid_var
+from jitir.ir.ops import Op
+from jitir.ir.types import s32
+
+
+def _exprs(*values: Operand) -> list[Expr]:
+    beside = next((value.type for value in values if isinstance(value, Expr)), s32)
+    return [as_expr(value, beside) for value in values]
+
+
+def minimum(a: Operand, b: Operand) -> Expr:
+    return Binary(Op.MIN, *_exprs(a, b))
+
+
+def maximum(a: Operand, b: Operand) -> Expr:
+    return Binary(Op.MAX, *_exprs(a, b))
+
+
+def div_up(a: Operand, b: Operand) -> Expr:
+    return Binary(Op.DIV_UP, *_exprs(a, b))
+
+
+def mad(a: Operand, b: Operand, c: Operand) -> Expr:
+    return Ternary(Op.MAD, *_exprs(a, b, c))
+
+
+def add3(a: Operand, b: Operand, c: Operand) -> Expr:
+    return Ternary(Op.ADD3, *_exprs(a, b, c))
+
+
+def select(cond: Expr, a: Operand, b: Operand) -> Expr:
+    return Select(cond, *_exprs(a, b))
+
+
+def broadcast(value: Operand, lanes: int) -> Expr:
+    """A scalar in every lane. A value that has that many lanes comes back as it is."""
+    value = as_expr(value)
+    return value if value.type.lanes == lanes else Shuffle((value,), (0,) * lanes)
+
+
+def vector(items: Iterable[Operand]) -> Expr:
+    """The items laid end to end."""
+    parts = _exprs(*items)
+    return Shuffle(parts, range(sum(part.type.lanes for part in parts)))
+
+
+def lane(value: Expr, index: int) -> Expr:
+    return Shuffle((value,), (index,))
+
+
+def group_id(axis: int) -> Var:
+    return grid_var("group_id", axis)
+
+
+def group_count(axis: int) -> Var:
+    return grid_var("group_count", axis)
+
+
+def thread_id(axis: int) -> Var:
+    return grid_var("thread_id", axis)

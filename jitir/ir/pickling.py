@@ -1,0 +1,31 @@
+"""A flat form of a deep expression, since pickle recurses once per level."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from jitir.ir.expr import SHALLOW, Expr, postorder
+
+
+class _Row(NamedTuple):
+    """Stands for the node that an earlier row built."""
+
+    number: int
+
+
+def _mapped(value: Any, table: Any, kind: type) -> Any:
+    if isinstance(value, kind):
+        return table.get(value, value)
+    return tuple(_mapped(item, table, kind) for item in value) if isinstance(value, tuple) else value
+
+
+def flatten(root: Expr) -> list[tuple[type, Any]]:
+    rows = {node: _Row(at) for at, node in enumerate(n for n in postorder([root]) if n.depth > SHALLOW)}
+    return [(type(node), _mapped(node._arguments(), rows, Expr)) for node in rows]
+
+
+def unflatten(rows: list[tuple[type, Any]]) -> Expr:
+    built: dict[_Row, Expr] = {}
+    for at, (cls, arguments) in enumerate(rows):
+        built[_Row(at)] = cls(*_mapped(arguments, built, _Row))
+    return built[_Row(len(rows) - 1)]

@@ -1,0 +1,67 @@
+"""The machines that a kernel can be written for."""
+
+from __future__ import annotations
+
+import re
+
+import attrs
+
+from jitir.errors import UsageError
+from jitir.limits import MAX_REGS
+
+
+@attrs.frozen
+class Target:
+    name: str
+    grf_bytes: int
+    regs: int = 128
+    reserved: int = 16
+    native_int64: bool = True
+
+    def __attrs_post_init__(self) -> None:
+        if not re.fullmatch(r"\w+", self.name, re.ASCII):
+            raise UsageError(f"a target's name has only letters, digits and underscores, got {self.name!r}")
+        if self.grf_bytes not in [1 << bits for bits in range(2, 11)]:
+            raise UsageError(f"a register has a power of two of bytes from 4 to 1024, got {self.grf_bytes}")
+        if not 1 <= self.regs <= MAX_REGS:
+            raise UsageError(f"regs must be from 1 to {MAX_REGS}, got {self.regs}")
+        if not 0 <= self.reserved <= self.regs:
+            raise UsageError(f"cannot reserve {self.reserved} of {self.regs} registers")
+
+    @property
+    def budget(self) -> int:
+        """The bytes that lets and allocs may hold at once."""
+        return (self.regs - self.reserved) * self.grf_bytes
+
+    def overridden(
+        self, target: Target | str | None = None, regs: int | None = None, reserved: int | None = None
+    ) -> Target:
+        """A name changes the machine and keeps the register counts; a `Target` brings its own."""
+        base = target if isinstance(target, Target) else self
+        return attrs.evolve(
+            target_named(target) if isinstance(target, str) else base,
+            regs=base.regs if regs is None else regs,
+            reserved=base.reserved if reserved is None else reserved,
+        )
+
+
+TARGETS: dict[str, Target] = {}
+
+
+def register_target(target: Target) -> Target:
+    """Make a target known by its name, to files and to `--target`."""
+    TARGETS[target.name.lower()] = target
+    return target
+
+
+def target_named(name: str) -> Target:
+    if name.lower() not in TARGETS:
+        known = ", ".join(target.name for target in TARGETS.values())
+        raise UsageError(f"unknown target {name}; the known ones are {known}")
+    return TARGETS[name.lower()]
+
+
+XeHPG = register_target(Target("XeHPG", 32, native_int64=False))
+XeHPC = register_target(Target("XeHPC", 64))
+Xe2 = register_target(Target("Xe2", 64))
+DEFAULT_TARGET = Xe2

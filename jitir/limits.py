@@ -1,0 +1,9 @@
+"""Sizes past which jitir refuses its input quickly, instead of running out of time or memory."""
+
+MAX_FILE_BYTES = 256 << 20
+MAX_BLOCK_NESTING = 100
+MAX_LANES = 4096
+MAX_BUFFER_BYTES = 1 << 26
+MAX_REGS = 1 << 20
+MAX_ONEDNN_LINE = 1 << 20  # Characters in one expression: that style cannot name a shared node.
+MAX_STEPS = 20_000_000  # Statements that the interpreter runs for one thread, unless told otherwise.

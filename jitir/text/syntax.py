@@ -1,0 +1,23 @@
+"""The spellings that the parser and the printer share."""
+
+from __future__ import annotations
+
+import re
+
+from jitir.ir.expr import Space
+from jitir.ir.ops import Op
+
+FORMAT_VERSION = 1
+NAME = r"[A-Za-z_]\w*"
+FUNCTION_OPS = {op.value: op for op in (Op.MIN, Op.MAX, Op.DIV_UP, Op.MAD, Op.ADD3)}
+RESERVED_NAMES = frozenset({"true", "false", "nil"})
+
+
+def space_by_name(name: str) -> Space:
+    """The space of an alloc that does not state one."""
+    return Space.SLM if name == "slm" or name.endswith("_slm") else Space.REGISTER
+
+
+def as_identifier(name: str) -> str:
+    name = re.sub(r"\W", "_", name, flags=re.ASCII)
+    return f"_{name}" if name[0].isdigit() or name in RESERVED_NAMES else name

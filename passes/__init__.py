@@ -1,0 +1,38 @@
+"""The rewrites, and the pipeline that runs them."""
+
+from jitir.passes.base import Context, Pass, Remark, define_pass
+from jitir.passes.cse import cse, rematerialize
+from jitir.passes.hoist_exprs import hoist_exprs
+from jitir.passes.hoist_masks import hoist_masks, hoist_send_masks
+from jitir.passes.optimize_headers import optimize_headers
+from jitir.passes.pipeline import optimize
+from jitir.passes.plan import plan
+from jitir.passes.registry import DEFAULT_PIPELINE, PASSES, as_pass, as_pipeline
+from jitir.passes.simplify import peephole, simplify
+from jitir.passes.strength_reduce import strength_reduce
+from jitir.passes.unroll import unroll
+from jitir.passes.widen_overflow import widen_overflow
+
+__all__ = [
+    "DEFAULT_PIPELINE",
+    "PASSES",
+    "Context",
+    "Pass",
+    "Remark",
+    "as_pass",
+    "as_pipeline",
+    "cse",
+    "define_pass",
+    "hoist_exprs",
+    "hoist_masks",
+    "hoist_send_masks",
+    "optimize",
+    "optimize_headers",
+    "peephole",
+    "plan",
+    "rematerialize",
+    "simplify",
+    "strength_reduce",
+    "unroll",
+    "widen_overflow",
+]

@@ -1,0 +1,149 @@
+"""What a pass is, what it is given, and what it reports."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import attrs
+
+from jitir.analysis.measure import Measured
+from jitir.errors import Location, UsageError
+from jitir.ir.expr import Expr
+from jitir.ir.kernel import Kernel, Module
+
+Program = TypeVar("Program", Kernel, Module)
+
+
+@attrs.frozen
+class Remark:
+    """One decision of a pass, or one refusal."""
+
+    pass_name: str
+    action: str  # Such as "hoist", "share", "keep header" or "unroll".
+    subject: str  # The name of the value, header or loop. Pins and forbids use it.
+    done: bool
+    saves: float = 0  # Instructions per thread, estimated. For a refusal, what it would have saved.
+    holds: int = 0  # Bytes.
+    reason: str = ""
+    loc: Location | None = None
+    value: Expr | None = None
+
+    def __str__(self) -> str:
+        figures = f"saves {self.saves:g}, holds {self.holds} B" if self.saves or self.holds else ""
+        text = "; ".join(filter(None, (figures, self.reason)))
+        where = f"{self.loc}: " if self.loc else ""
+        return (
+            f"{where}{self.action if self.done else f'did not {self.action}'} {self.subject}: {text}".rstrip(
+                ": "
+            )
+        )
+
+
+@attrs.define
+class Context:
+    """Shared by the passes of one run. A pass takes the options that it declares, and ignores the rest.
+
+    A value that is named in `pins` gets its register before any other. One in `forbids` gets none.
+    """
+
+    options: dict[str, Any] = attrs.Factory(dict)
+    pins: frozenset[str] = attrs.field(default=frozenset(), converter=frozenset)
+    forbids: frozenset[str] = attrs.field(default=frozenset(), converter=frozenset)
+    remarks: list[Remark] = attrs.Factory(list)
+    running: str = attrs.field(default="", init=False)
+    _measured: Measured | None = attrs.field(default=None, init=False, repr=False)
+
+    def remark(self, action: str, subject: str, done: bool = True, **details: Any) -> None:
+        self.remarks.append(Remark(self.running, action, subject, done, **details))
+
+    def measure(self, kernel: Kernel) -> Measured:
+        if self._measured is None or self._measured.kernel is not kernel:
+            self._measured = Measured(kernel)
+        return self._measured
+
+    def draft(self) -> Context:
+        """A context for an attempt whose remarks count only if it is accepted."""
+        draft = Context(self.options, self.pins, self.forbids)
+        draft.running = self.running
+        return draft
+
+    def accept(self, result: Measured, draft: Context) -> Kernel:
+        self.remarks += draft.remarks
+        self._measured = result
+        return result.kernel
+
+    def keep_if_better(self, before: Measured, attempts: Iterable[tuple[Measured, Context]]) -> Kernel:
+        """The promise of every optimising pass: the cheapest attempt that fits, or else the input."""
+        attempts = list(attempts)
+        fitting = [attempt for attempt in attempts if attempt[0].peak <= before.limit]
+        if fitting:
+            result, draft = min(fitting, key=lambda attempt: attempt[0].overhead)
+            pinned = any(remark.done and remark.subject in self.pins for remark in draft.remarks)
+            if (result.overhead, result.peak) < (before.overhead, before.peak) or pinned:
+                return self.accept(result, draft)
+            self.remarks += [remark for remark in draft.remarks if not remark.done]
+            self.remark("rewrite", before.kernel.name, False, reason="found nothing cheaper")
+        elif attempts:
+            least = min(result.peak for result, _ in attempts)
+            self.remark(
+                "rewrite", before.kernel.name, False, reason=f"needs {least} B, the limit is {before.limit} B"
+            )
+        return before.kernel
+
+
+@attrs.frozen
+class Pass:
+    """A named rewrite, called as `my_pass(kernel)` or `my_pass(kernel, context, option=...)`.
+
+    `rewrite(kernel, context, **options)` returns a kernel; with `on_module`, it takes and returns a
+    module. `options` maps each option to the function that reads it from text. The `keeps_` fields
+    are promises, which the fuzzer checks: the same events, a peak no higher than the larger of the
+    budget and the input's, and no more overhead.
+    """
+
+    name: str
+    rewrite: Callable[..., Any] = attrs.field(repr=False)
+    keeps_behaviour: bool = True
+    keeps_budget: bool = True
+    keeps_cost: bool = True
+    on_module: bool = False
+    options: Mapping[str, Callable[[str], Any]] = attrs.field(factory=dict, eq=False, repr=False)
+
+    @property
+    def summary(self) -> str:
+        return (self.rewrite.__doc__ or "").strip().partition("\n")[0]
+
+    def __call__(self, program: Program, context: Context | None = None, **options: Any) -> Program:
+        context = context or Context()
+        if unknown := sorted(options.keys() - self.options.keys()):
+            raise UsageError(f"{self.name} has no option {unknown[0]}")
+        options = {key: value for key, value in context.options.items() if key in self.options} | options
+        for key, value in options.items():
+            try:
+                options[key] = self.options[key](value) if isinstance(value, str) else value
+            except ValueError as error:
+                raise UsageError(f"bad value for option {key} of {self.name}: {error}") from None
+        context.running = self.name
+        if isinstance(program, Kernel):
+            given = Module([program]) if self.on_module else program
+            result = self._checked(self.rewrite(given, context, **options), type(given))
+            return result.kernels[0] if self.on_module else result  # type: ignore[no-any-return]
+        if self.on_module:
+            return self._checked(self.rewrite(program, context, **options), Module)  # type: ignore[no-any-return]
+        kernels = [self(kernel, context, **options) for kernel in program.kernels]
+        return (
+            program
+            if all(a is b for a, b in zip(kernels, program.kernels))
+            else Module(kernels, program.host)
+        )
+
+    def _checked(self, result: Any, wanted: type) -> Any:
+        if not isinstance(result, wanted):
+            raise UsageError(f"{self.name} must return a {wanted.__name__}, got {type(result).__name__}")
+        return result
+
+
+def define_pass(name: str, **declared: Any) -> Callable[[Callable[..., Any]], Pass]:
+    """A decorator that makes a `Pass` of a function. The keywords are the fields of `Pass`."""
+    return lambda rewrite: Pass(name, rewrite, **declared)

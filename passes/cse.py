@@ -1,0 +1,77 @@
+"""cse and rematerialize. Both decide afresh which of a kernel's own expressions get a let."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from jitir.analysis.data import DataFlow
+from jitir.analysis.measure import Measured
+from jitir.ir.expr import LOADS, Binary, Expr
+from jitir.ir.kernel import Kernel
+from jitir.ir.ops import Op
+from jitir.ir.stmt import Let, Seq, Stmt
+from jitir.ir.visitor import Mutator
+from jitir.ir.walk import let_value
+from jitir.passes.base import Context, define_pass
+from jitir.passes.planner.binder import Binder, Policy
+
+_COMMUTES = frozenset({Op.ADD, Op.MUL, Op.MIN, Op.MAX, Op.AND, Op.OR, Op.XOR, Op.EQ, Op.NE})
+_MAX_SLOWDOWN = 16  # Recomputing a shared DAG can take exponential time, which no budget is worth.
+
+
+@define_pass("cse")
+def cse(kernel: Kernel, context: Context) -> Kernel:
+    """Compute equal expressions once, across statements and operand orders."""
+    before, draft = context.measure(kernel), context.draft()
+    return context.keep_if_better(before, [(_rebound(before, before.limit, draft), draft)])
+
+
+@define_pass("rematerialize", keeps_cost=False)
+def rematerialize(kernel: Kernel, context: Context) -> Kernel:
+    """Bring a kernel under its budget by recomputing the lets that save the least per byte."""
+    before, draft, budget = context.measure(kernel), context.draft(), kernel.target.budget
+    if before.peak <= budget:
+        return kernel
+    result = _rebound(before, budget, draft)
+    if result.peak > budget:
+        context.remark(
+            "fit", kernel.name, False, reason=f"needs {result.peak} B with no lets, the budget is {budget} B"
+        )
+    elif result.overhead > _MAX_SLOWDOWN * (before.overhead + before.size):
+        context.remark(
+            "fit", kernel.name, False, reason=f"recomputing would cost {result.overhead:g} instructions"
+        )
+    else:
+        return context.accept(result, draft)
+    return kernel
+
+
+class _Inliner(Mutator):
+    """Puts values in place of their variables, and operands in the order in which they were first seen."""
+
+    def __init__(self, data: DataFlow) -> None:
+        self.data = data
+        self.names: dict[Expr, str] = {}
+        self._swapped: dict[tuple[Any, ...], Expr] = {}
+
+    def visit_let(self, let: Let) -> Stmt:
+        if let.value.summary & LOADS or self.data.is_data(let.value) or let.var.type.is_float:
+            return self.generic_visit(let)  # type: ignore[no-any-return]
+        value = self._memo[let.var] = self.mutate(let_value(let))
+        self.names.setdefault(value, let.var.name)
+        return Seq()
+
+    def visit_binary(self, node: Binary) -> Expr:
+        new: Any = super().visit_binary(node)
+        if new.op not in _COMMUTES or self.data.is_data(node):
+            return new  # type: ignore[no-any-return]
+        earlier = self._swapped.get((new.op, new.a, new.b, new.type))
+        if earlier is None:
+            earlier = self._swapped[new.op, new.b, new.a, new.type] = new
+        return earlier  # type: ignore[no-any-return]
+
+
+def _rebound(before: Measured, limit: int, context: Context) -> Measured:
+    inliner = _Inliner(before.outline.data)
+    inlined = inliner.mutate(before.kernel)
+    return Binder(inlined, context, Policy(hoist=False, names=inliner.names)).bind(limit)

@@ -1,0 +1,67 @@
+"""Runs passes in order."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import attrs
+
+from jitir.errors import BudgetError, UsageError, VerifyError
+from jitir.ir.kernel import Kernel, Module
+from jitir.ir.target import Target
+from jitir.ir.verify import verify
+from jitir.passes.base import Context, Pass, Program
+from jitir.passes.registry import PASSES, PassLike, as_pipeline
+
+
+def optimize(
+    program: Program,
+    passes: str | Iterable[PassLike] | None = None,
+    *,
+    target: Target | str | None = None,
+    regs: int | None = None,
+    reserved: int | None = None,
+    strict: bool = False,
+    context: Context | None = None,
+    after_each: Callable[[Pass, Program, float], None] | None = None,
+    **options: Any,
+) -> Program:
+    """Run the default pipeline, or the given passes, on a kernel or a module.
+
+    With `strict`, a result that is over the budget raises `BudgetError`. Other keywords are options of
+    the passes. `after_each` gets each pass, its result and its seconds.
+    """
+    pipeline, context = as_pipeline(passes), context or Context()
+    if unknown := sorted(options.keys() - {option for each in pipeline for option in each.options}):
+        raise UsageError(f"none of these passes has an option {unknown[0]}")
+    if isinstance(program, Kernel):
+        program = program.with_target(target, regs, reserved)
+    else:
+        program = attrs.evolve(
+            program, kernels=[k.with_target(target, regs, reserved) for k in program.kernels]
+        )
+    verify(program)
+    for each in pipeline:
+        start = time.perf_counter()
+        program = each(
+            program, context, **{key: value for key, value in options.items() if key in each.options}
+        )
+        if PASSES.get(each.name) is not each:
+            _verify_result(program, each)
+        if after_each:
+            after_each(each, program, time.perf_counter() - start)
+    for kernel in (program.kernels if isinstance(program, Module) else [program]) if strict else ():
+        if (peak := context.measure(kernel).peak) > kernel.target.budget:
+            raise BudgetError(
+                f"{kernel.name} needs {peak} bytes of registers, and the budget is {kernel.target.budget}"
+            )
+    return program
+
+
+def _verify_result(program: Kernel | Module, made_by: Pass) -> None:
+    try:
+        verify(program)
+    except VerifyError as error:
+        raise VerifyError(f"after {made_by.name}: {error.cause}", error.loc) from None

@@ -1,0 +1,28 @@
+"""The bytes that are still free at each statement, as choices take them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from jitir.analysis.outline import Place
+
+
+class Room:
+    def __init__(self, held: Sequence[int], limit: int, places: Sequence[Place]) -> None:
+        import numpy as np  # Here, so that listing the passes does not load it.
+
+        self._free = limit - np.array([*held, 0], np.int64)
+        self._places = places
+
+    def free(self, start: int, end: int) -> int:
+        """The least that is free at any statement from `start` to `end`."""
+        return int(self._free[start : end + 1].min())
+
+    def take(self, start: int, end: int, size: int) -> None:
+        self._free[start : end + 1] -= size
+
+    def refusal(self, start: int, end: int, size: int) -> str:
+        at = start + int(self._free[start : end + 1].argmin())
+        nearby = (place.stmt.loc for place in self._places[at : at + 8])
+        where = next((f"line {loc.line}" for loc in nearby if loc), f"statement {at + 1}")
+        return f"needs {size} B, {max(self.free(start, end), 0)} B free at {where}"

@@ -1,0 +1,166 @@
+"""Chooses the loops to unroll within a limit on code size, and unrolls them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import attrs
+
+from jitir.analysis.cost import LOOP_CONTROL
+from jitir.analysis.outline import Block, Outline, Place
+from jitir.ir.expr import Binary, Expr, Imm, cast, postorder
+from jitir.ir.kernel import Kernel
+from jitir.ir.ops import COMPARES, DIVISIONS
+from jitir.ir.stmt import For, Let, Seq, Stmt
+from jitir.ir.walk import clone
+from jitir.passes.base import Context
+
+_MAX_FACTOR = 16  # Beyond this, partial unrolling saves next to nothing.
+
+
+@attrs.define(eq=False)
+class _Loop:
+    place: Place
+    trips: int
+    own_size: float = 0  # Of one trip, without the loops inside it.
+    inner: list[_Loop] = attrs.Factory(list)
+    tests: int = 0  # Compares and divisions that change with the counter.
+    factor: int = 1  # Trips in each trip of the new loop. All of them means that no loop is left.
+
+    def copies(self, factor: int) -> int:
+        return factor + self.trips % factor
+
+    def size(self) -> float:
+        body = self.own_size + sum(loop.size() for loop in self.inner)
+        return body * self.copies(self.factor) + (self.factor < self.trips)
+
+    def cost(self, factor: int) -> float:
+        """Its control, and the tests that could be folded or hoisted if the counter were constant."""
+        runs = self.place.block.runs
+        if factor == self.trips:
+            return min(runs, 1) * self.tests * self.trips * 0.75
+        return runs * (1 + LOOP_CONTROL * (self.trips // factor) + self.tests * self.trips)
+
+
+def _constant_trips(stmt: Stmt) -> int:
+    """0 unless it is a loop with literal bounds, far enough from the ends of its type."""
+    if not isinstance(stmt, For):
+        return 0
+    numbers = [operand.bits for operand in stmt.exprs if isinstance(operand, Imm)]
+    if (
+        len(numbers) < 3
+        or numbers[2] <= 0
+        or min(numbers) < stmt.var.type.lo
+        or sum(map(abs, numbers)) > stmt.var.type.hi
+    ):
+        return 0
+    return len(range(*numbers))
+
+
+class Unroller:
+    """`size_of` estimates how many statements of the output a statement becomes."""
+
+    def __init__(self, outline: Outline, size_of: Callable[[Stmt], float]) -> None:
+        self.outline, self._size_of = outline, size_of
+        self._loops: dict[Place, _Loop] = {}
+        self._top = _Loop(outline.places[0], 1) if outline.places else None
+        if self._top:
+            self._gather(outline.root, self._top)
+        if self._loops:
+            self._count_tests()
+
+    def _gather(self, block: Block, owner: _Loop) -> None:
+        for place in block.places:
+            stmt, inner = place.stmt, owner
+            if (trips := _constant_trips(stmt)) > 1:
+                inner = self._loops[place] = _Loop(place, trips)
+                owner.inner.append(inner)
+            else:
+                owner.own_size += self._size_of(stmt)
+            for nested in place.blocks:
+                self._gather(nested, inner)
+
+    def _count_tests(self) -> None:
+        latest: dict[Expr, Place | None] = {}  # The innermost loop that a node depends on.
+        for place in self.outline.places:
+            for node in postorder([expr for expr in place.exprs if expr not in latest], latest):
+                loops = [loop for child in node.children if (loop := latest[child])]
+                loop = latest[node] = max(loops, key=lambda loop: loop.at, default=None)
+                if (
+                    loop in self._loops
+                    and isinstance(node, Binary)
+                    and (node.op in COMPARES or node.op in DIVISIONS)
+                ):
+                    self._loops[loop].tests += 1
+            if isinstance(place.stmt, Let):
+                latest[place.stmt.var] = latest[place.stmt.value]
+            elif isinstance(place.stmt, For):
+                latest[place.stmt.var] = place
+
+    def size(self) -> float:
+        return self._top.size() if self._top else 0
+
+    def choose(self, allowance: float) -> bool:
+        """Repeatedly take the step that saves the most per statement added. Returns whether any loop unrolls."""
+        for loop in self._loops.values():
+            loop.factor = 1
+        spare = allowance - self.size()
+        while best := max(self._steps(self._top, 1, spare), key=lambda step: step[0], default=None):
+            _, loop, loop.factor, added = best
+            spare -= added
+        return any(loop.factor > 1 for loop in self._loops.values())
+
+    def _steps(self, owner: _Loop | None, copies: int, spare: float) -> list[tuple[float, _Loop, int, float]]:
+        steps = []
+        for loop in owner.inner if owner else ():
+            body = loop.own_size + sum(inner.size() for inner in loop.inner)
+            for factor in {*range(2, min(loop.trips // 2, _MAX_FACTOR) + 1), loop.trips}:
+                added = copies * (
+                    body * (loop.copies(factor) - loop.copies(loop.factor)) - (factor == loop.trips)
+                )
+                saves = loop.cost(loop.factor) - loop.cost(factor)
+                if saves > 0 and added <= spare:
+                    steps.append((saves / max(added, 0.01), loop, factor, added))
+            steps += self._steps(loop, copies * loop.copies(loop.factor), spare)
+        return steps
+
+    def explain(self, context: Context) -> None:
+        for loop in self._loops.values():
+            stmt = loop.place.stmt
+            assert isinstance(stmt, For)
+            how = "fully" if loop.factor == loop.trips else f"by {loop.factor}"
+            saves = loop.cost(1) - loop.cost(loop.factor if loop.factor > 1 else loop.trips)
+            reason = how if loop.factor > 1 else "no room within the limit on growth"
+            context.remark("unroll", stmt.var.name, loop.factor > 1, saves=saves, reason=reason, loc=stmt.loc)
+
+    def unrolled(self) -> Kernel:
+        return self.outline.kernel.with_body(self._block(self.outline.root))
+
+    def _block(self, block: Block) -> Seq:
+        stmts: list[Stmt] = []
+        for place in block.places:
+            stmt = (
+                place.stmt.with_blocks([self._block(inner) for inner in place.blocks])
+                if place.blocks
+                else place.stmt
+            )
+            loop = self._loops.get(place)
+            stmts += (
+                _repeated(stmt, loop.trips, loop.factor)
+                if loop and loop.factor > 1 and isinstance(stmt, For)
+                else [stmt]
+            )
+        return Seq(stmts)
+
+
+def _repeated(loop: For, trips: int, factor: int) -> list[Stmt]:
+    """The trips that do not fill a round of `factor` follow the loop."""
+    counter, type_ = loop.var, loop.var.type
+    init, _, step = (operand.bits for operand in loop.exprs)  # type: ignore[attr-defined]
+    looped = 0 if factor == trips else trips - trips % factor
+    stmts: list[Stmt] = []
+    if looped:
+        body = [clone(loop.body, {counter: cast(type_, counter + k * step)}) for k in range(1, factor)]
+        bound, stride = Imm(init + looped * step, type_), Imm(step * factor, type_)
+        stmts.append(attrs.evolve(loop, bound=bound, step=stride, body=[loop.body, *body]))
+    return stmts + [clone(loop.body, {counter: Imm(init + k * step, type_)}) for k in range(looped, trips)]

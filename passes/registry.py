@@ -1,0 +1,91 @@
+"""Finds passes by name: jitir's own, and a user's `module:function`."""
+
+from __future__ import annotations
+
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from jitir.errors import UsageError
+from jitir.ir.visitor import Mutator
+from jitir.passes.base import Pass
+from jitir.passes.cse import cse, rematerialize
+from jitir.passes.hoist_exprs import hoist_exprs
+from jitir.passes.hoist_masks import hoist_masks, hoist_send_masks
+from jitir.passes.optimize_headers import optimize_headers
+from jitir.passes.plan import plan
+from jitir.passes.simplify import peephole, simplify
+from jitir.passes.strength_reduce import strength_reduce
+from jitir.passes.unroll import unroll
+from jitir.passes.widen_overflow import widen_overflow
+
+PassLike = Pass | str | Callable[..., Any]
+
+PASSES: dict[str, Pass] = {
+    each.name: each
+    for each in (
+        plan,
+        hoist_exprs,
+        hoist_send_masks,
+        hoist_masks,
+        simplify,
+        peephole,
+        cse,
+        rematerialize,
+        strength_reduce,
+        optimize_headers,
+        unroll,
+        widen_overflow,
+    )
+}
+DEFAULT_PIPELINE = (rematerialize, plan)
+
+
+def as_pass(given: PassLike) -> Pass:
+    """A `Pass`, a name, a `Mutator` class, or a function of a kernel and optionally a context.
+    The last two promise only to keep behaviour."""
+    if isinstance(given, Pass):
+        return given
+    if isinstance(given, str) and given in PASSES:
+        return PASSES[given]
+    found = _imported(given) if isinstance(given, str) else given
+    if isinstance(found, Pass):
+        return found
+    name = given if isinstance(given, str) else getattr(given, "__name__", repr(given))
+    if not callable(found):
+        raise UsageError(f"{name} is not a pass")
+    is_mutator = isinstance(found, type) and issubclass(found, Mutator)
+    parameters = list(inspect.signature(found).parameters.values())[1:2]
+    takes_context = any(p.name == "context" or p.default is p.empty for p in parameters)
+
+    def rewrite(kernel: Any, context: Any) -> Any:
+        return (
+            found().mutate(kernel)
+            if is_mutator
+            else found(kernel, context)
+            if takes_context
+            else found(kernel)
+        )
+
+    rewrite.__doc__ = found.__doc__
+    return Pass(name, rewrite, keeps_budget=False, keeps_cost=False)
+
+
+def _imported(name: str) -> Any:
+    if ":" not in name:
+        raise UsageError(f"unknown pass {name!r}; the choices are {', '.join(PASSES)}, or module:function")
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UsageError(f"cannot load the pass {name}: {error}") from None
+
+
+def as_pipeline(given: str | Iterable[PassLike] | None) -> list[Pass]:
+    """None is the default pipeline. A string lists names with commas, among which `default` and `none` count."""
+    if given is None:
+        return list(DEFAULT_PIPELINE)
+    pipeline: list[Pass] = []
+    for item in [name.strip() for name in given.split(",")] if isinstance(given, str) else given:
+        pipeline += DEFAULT_PIPELINE if item == "default" else () if item == "none" else [as_pass(item)]
+    return pipeline

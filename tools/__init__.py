@@ -1,0 +1,1 @@
+"""The command line, and the reports, fuzzer and benchmarks behind it."""

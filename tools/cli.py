@@ -1,0 +1,52 @@
+"""The `jitir` command. Only the module of the chosen command is loaded."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from jitir.errors import JitirError
+from jitir.tools.commands import COMMANDS
+
+BAD_INPUT = 2
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
+
+
+def _parser(chosen: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="jitir", description="Rewrite GPU JIT IR under a register budget.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if name == chosen:
+            module = import_module(f"jitir.tools.commands.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        args = _parser(words[0] if words else None).parse_args(words)
+        status: int = args.run(args)
+        sys.stdout.flush()
+        return status
+    except JitirError as error:
+        print(f"jitir: error: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print("jitir: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    except MemoryError:
+        print("jitir: error: out of memory", file=sys.stderr)
+        return BAD_INPUT
+    except OSError as error:
+        if sys.stdout is sys.__stdout__:  # Python would try to flush it again on the way out.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return _PIPE_CLOSED
+        print(f"jitir: error: {error.filename or 'output'}: {error.strerror or error}", file=sys.stderr)
+        return BAD_INPUT

@@ -1,0 +1,70 @@
+"""jitir opt."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from jitir.analysis.measure import Measured
+from jitir.ir.kernel import Kernel, Module
+from jitir.passes import Pass, as_pipeline, optimize
+from jitir.text.printer import STYLES, to_text
+from jitir.tools.commands.check import add_check_options, report_check
+from jitir.tools.options import add_input_options, add_pass_options, load_module, load_user_code, pass_options
+from jitir.tools.output import write_output
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a kernel in either style, or a oneDNN log")
+    parser.add_argument(
+        "-o", dest="output", metavar="OUT", help="write the kernel here (default: standard output)"
+    )
+    parser.add_argument("--emit", choices=STYLES, default="jitir", help="the style to print (default: jitir)")
+    parser.add_argument("--strict", action="store_true", help="fail if the result is over the budget")
+    parser.add_argument(
+        "--print-after-all", action="store_true", help="show the kernel after each pass that changes it"
+    )
+    parser.add_argument("--time-passes", action="store_true", help="show the time that each pass takes")
+    parser.add_argument(
+        "--check", action="store_true", help="run the kernel before and after, and fail if they differ"
+    )
+    add_check_options(parser)
+    add_pass_options(parser)
+    add_input_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    load_user_code(args)
+    pipeline = as_pipeline(args.passes)
+    before = latest = load_module(args.file, args)
+
+    def after_each(each: Pass, module: Module, seconds: float) -> None:
+        nonlocal latest
+        if args.print_after_all:
+            changed = any(new is not old for new, old in zip(module.kernels, latest.kernels))
+            text = to_text(module, args.emit) if changed else ""
+            print(f"// After {each.name}{'' if changed else ': no change'}\n{text}", end="", file=sys.stderr)
+        if args.time_passes:
+            print(f"{seconds * 1e3:9.1f} ms  {each.name}", file=sys.stderr)
+        latest = module
+
+    after = optimize(before, pipeline, strict=args.strict, after_each=after_each, **pass_options(args))
+    text = to_text(after, args.emit)
+    for old, new in zip(before.kernels, after.kernels):
+        print(_summary(old, new), file=sys.stderr)
+        if args.check and (status := report_check(old, new, args, sys.stderr)):
+            return status
+    write_output(args.output, text)
+    return 0
+
+
+def _summary(before: Kernel, after: Kernel) -> str:
+    old, target = Measured(before), after.target
+    new = old if after is before else Measured(after)
+    over = f", OVER by {new.peak - target.budget}" if new.peak > target.budget else ""
+    return (
+        f"{after.name} on {target.name}\n"
+        f"  overhead    {old.overhead:.0f} -> {new.overhead:.0f} instructions per thread, estimated\n"
+        f"  peak        {old.peak} -> {new.peak} bytes, budget {target.budget}{over}\n"
+        f"  statements  {old.size} -> {new.size}"
+    )

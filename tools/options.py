@@ -1,0 +1,98 @@
+"""The options that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+from jitir.errors import UsageError
+from jitir.ir.kernel import Kernel, Module
+from jitir.text.reader import read_module
+
+
+def add_input_options(parser: argparse.ArgumentParser, regs: bool = True) -> None:
+    group = parser.add_argument_group("reading")
+    group.add_argument(
+        "--kernel", type=int, metavar="N", help="which kernel of a log, from 1 (default: the last)"
+    )
+    group.add_argument(
+        "--after", metavar="PASS", help="which stage of a log; PASS:2 is a repeat (default: the last)"
+    )
+    group.add_argument("--target", metavar="NAME", help="the machine, in place of the file's")
+    if regs:
+        group.add_argument(
+            "--regs", type=int, metavar="N", help="registers per thread, in place of the file's"
+        )
+    group.add_argument(
+        "--reserved", type=int, metavar="N", help="registers kept out of the budget (default: 16)"
+    )
+    group.add_argument(
+        "--import",
+        dest="imports",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="load a module first, for the targets and intrinsics that it registers",
+    )
+
+
+def add_pass_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("passes")
+    group.add_argument("--passes", metavar="A,B", help="names or module:function, or none (default: default)")
+    group.add_argument(
+        "--option",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="an option of a pass; see `jitir passes`",
+    )
+
+
+def pass_options(args: argparse.Namespace) -> dict[str, Any]:
+    from jitir.passes import PASSES
+
+    options = {}
+    for text in args.option:
+        key, equals, value = text.partition("=")
+        if not equals or key in (
+            "program",
+            "passes",
+            "target",
+            "regs",
+            "reserved",
+            "strict",
+            "context",
+            "after_each",
+        ):
+            known = sorted({option for each in PASSES.values() for option in each.options})
+            raise UsageError(f"--option takes KEY=VALUE with a key such as {', '.join(known)}; got {text!r}")
+        options[key] = value
+    return options
+
+
+def load_user_code(args: argparse.Namespace) -> None:
+    """Modules that the user names are also looked for in the current folder, as `python -m` does."""
+    if (args.imports or ":" in str(getattr(args, "passes", ""))) and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    for name in args.imports:
+        try:
+            import_module(name)
+        except (ImportError, ValueError, TypeError) as error:
+            raise UsageError(f"cannot import {name}: {error}") from None
+
+
+def load_module(path: str, args: argparse.Namespace) -> Module:
+    load_user_code(args)
+    return read_module(
+        path, args.kernel, args.after, target=args.target, regs=args.regs, reserved=args.reserved
+    )
+
+
+def load_kernel(path: str, args: argparse.Namespace) -> Kernel:
+    kernels = load_module(path, args).kernels
+    if len(kernels) > 1:
+        raise UsageError(f"{path} holds {len(kernels)} kernels; pick one with --kernel N")
+    return kernels[0]
