@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
 import attrs
@@ -33,11 +33,7 @@ class Remark:
         figures = f"saves {self.saves:g}, holds {self.holds} B" if self.saves or self.holds else ""
         text = "; ".join(filter(None, (figures, self.reason)))
         where = f"{self.loc}: " if self.loc else ""
-        return (
-            f"{where}{self.action if self.done else f'did not {self.action}'} {self.subject}: {text}".rstrip(
-                ": "
-            )
-        )
+        return f"{where}{self.action if self.done else f'did not {self.action}'} {self.subject}: {text}".rstrip(": ")
 
 
 @attrs.define
@@ -48,8 +44,8 @@ class Context:
     """
 
     options: dict[str, Any] = attrs.Factory(dict)
-    pins: frozenset[str] = attrs.field(default=frozenset(), converter=frozenset)
-    forbids: frozenset[str] = attrs.field(default=frozenset(), converter=frozenset)
+    pins: Collection[str] = ()
+    forbids: Collection[str] = ()
     remarks: list[Remark] = attrs.Factory(list)
     running: str = attrs.field(default="", init=False)
     _measured: Measured | None = attrs.field(default=None, init=False, repr=False)
@@ -86,9 +82,7 @@ class Context:
             self.remark("rewrite", before.kernel.name, False, reason="found nothing cheaper")
         elif attempts:
             least = min(result.peak for result, _ in attempts)
-            self.remark(
-                "rewrite", before.kernel.name, False, reason=f"needs {least} B, the limit is {before.limit} B"
-            )
+            self.remark("rewrite", before.kernel.name, False, reason=f"needs {least} B, the limit is {before.limit} B")
         return before.kernel
 
 
@@ -132,11 +126,7 @@ class Pass:
         if self.on_module:
             return self._checked(self.rewrite(program, context, **options), Module)  # type: ignore[no-any-return]
         kernels = [self(kernel, context, **options) for kernel in program.kernels]
-        return (
-            program
-            if all(a is b for a, b in zip(kernels, program.kernels))
-            else Module(kernels, program.host)
-        )
+        return program if all(a is b for a, b in zip(kernels, program.kernels)) else Module(kernels, program.host)
 
     def _checked(self, result: Any, wanted: type) -> Any:
         if not isinstance(result, wanted):

@@ -38,9 +38,7 @@ def rematerialize(kernel: Kernel, context: Context) -> Kernel:
             "fit", kernel.name, False, reason=f"needs {result.peak} B with no lets, the budget is {budget} B"
         )
     elif result.overhead > _MAX_SLOWDOWN * (before.overhead + before.size):
-        context.remark(
-            "fit", kernel.name, False, reason=f"recomputing would cost {result.overhead:g} instructions"
-        )
+        context.remark("fit", kernel.name, False, reason=f"recomputing would cost {result.overhead:g} instructions")
     else:
         return context.accept(result, draft)
     return kernel
@@ -56,7 +54,7 @@ class _Inliner(Mutator):
 
     def visit_let(self, let: Let) -> Stmt:
         if let.value.summary & LOADS or self.data.is_data(let.value) or let.var.type.is_float:
-            return self.generic_visit(let)  # type: ignore[no-any-return]
+            return self.generic_visit(let)
         value = self._memo[let.var] = self.mutate(let_value(let))
         self.names.setdefault(value, let.var.name)
         return Seq()
@@ -68,7 +66,7 @@ class _Inliner(Mutator):
         earlier = self._swapped.get((new.op, new.a, new.b, new.type))
         if earlier is None:
             earlier = self._swapped[new.op, new.b, new.a, new.type] = new
-        return earlier  # type: ignore[no-any-return]
+        return earlier
 
 
 def _rebound(before: Measured, limit: int, context: Context) -> Measured:

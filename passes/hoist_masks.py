@@ -28,9 +28,7 @@ def _split_option(text: str) -> bool | None:
 
 
 @define_pass("hoist-send-masks", options={"label": str, "split": _split_option})
-def hoist_send_masks(
-    kernel: Kernel, context: Context, label: str | None = None, split: bool | None = None
-) -> Kernel:
+def hoist_send_masks(kernel: Kernel, context: Context, label: str | None = None, split: bool | None = None) -> Kernel:
     """Move the invariant masks of sends out of labelled groups, packed and shared."""
     before = context.measure(kernel)
     inside: set[int] = set()
@@ -60,8 +58,8 @@ class _MaskEmitter(Emitter):
     def operand(self, step: Step, old: Expr, value: Any) -> Expr:
         if step not in self.chosen or not isinstance(value, Mask):
             return old
-        new, costs = self.shaper.write(value, old.type.lanes), self.canon.costs
-        if not self.shaper.is_reshaped(value, old.type.lanes) and costs.expr(new) >= costs.expr(old):
+        new, cost = self.shaper.write(value, old.type.lanes), self.canon.writer.hoisted_cost
+        if not self.shaper.is_reshaped(value, old.type.lanes) and cost(new) >= cost(old):
             return old
         self.written.append(new)
         return new
@@ -75,15 +73,11 @@ def _hoisted(
         return isinstance(value, Mask) or (covers(place.at) and level_of(value) < max(nest.level, sends_only))
 
     lifted = Lifted(before.outline, see_through=could_move, fuse=False)
-    steps = [
-        s for s in all_steps(lifted.steps) if covers(s.at) and (isinstance(s.stmt, Send) or not sends_only)
-    ]
+    steps = [s for s in all_steps(lifted.steps) if covers(s.at) and (isinstance(s.stmt, Send) or not sends_only)]
     shaper = MaskShaper(lifted.canon, split)
     shaper.note(steps)
     emitter = _MaskEmitter(lifted, shaper, set(steps))
     written = without_unused_lets(before.kernel.with_body(Seq(emitter.block(lifted.steps))))
     draft, in_masks = context.draft(), set(postorder(emitter.written))
-    result = Binder(written, draft, Policy(leave_groups=sends_only, allows=in_masks.__contains__)).bind(
-        before.limit
-    )
+    result = Binder(written, draft, Policy(leave_groups=sends_only, allows=in_masks.__contains__)).bind(before.limit)
     return context.keep_if_better(before, [(result, draft)])

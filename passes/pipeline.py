@@ -6,8 +6,6 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import attrs
-
 from jitir.errors import BudgetError, UsageError, VerifyError
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.target import Target
@@ -36,18 +34,11 @@ def optimize(
     pipeline, context = as_pipeline(passes), context or Context()
     if unknown := sorted(options.keys() - {option for each in pipeline for option in each.options}):
         raise UsageError(f"none of these passes has an option {unknown[0]}")
-    if isinstance(program, Kernel):
-        program = program.with_target(target, regs, reserved)
-    else:
-        program = attrs.evolve(
-            program, kernels=[k.with_target(target, regs, reserved) for k in program.kernels]
-        )
+    program = program.with_target(target, regs, reserved)
     verify(program)
     for each in pipeline:
         start = time.perf_counter()
-        program = each(
-            program, context, **{key: value for key, value in options.items() if key in each.options}
-        )
+        program = each(program, context, **{key: value for key, value in options.items() if key in each.options})
         if PASSES.get(each.name) is not each:
             _verify_result(program, each)
         if after_each:

@@ -42,9 +42,7 @@ def _attempts(before: Measured, context: Context, max_size: float) -> Iterator[A
         outline = Outline(unroller.unrolled()) if unrolls else before.outline
         found = list(attempts(outline, before.limit, _EVERYTHING, context))
         allowed = [
-            (result, draft)
-            for result, draft in found
-            if result.size <= max_size and result.peak <= before.limit
+            (result, draft) for result, draft in found if result.size <= max_size and result.peak <= before.limit
         ]
         for result, draft in allowed or (
             () if unrolls else [(r, d) for r, d in found if r.size <= max(max_size, _TINY)]

@@ -60,13 +60,7 @@ def as_pass(given: PassLike) -> Pass:
     takes_context = any(p.name == "context" or p.default is p.empty for p in parameters)
 
     def rewrite(kernel: Any, context: Any) -> Any:
-        return (
-            found().mutate(kernel)
-            if is_mutator
-            else found(kernel, context)
-            if takes_context
-            else found(kernel)
-        )
+        return found().mutate(kernel) if is_mutator else found(kernel, context) if takes_context else found(kernel)
 
     rewrite.__doc__ = found.__doc__
     return Pass(name, rewrite, keeps_budget=False, keeps_cost=False)

@@ -44,8 +44,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("jitir: error: out of memory", file=sys.stderr)
         return BAD_INPUT
     except OSError as error:
-        if sys.stdout is sys.__stdout__:  # Python would try to flush it again on the way out.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if sys.__stdout__ and sys.stdout is sys.__stdout__:  # Python would try to flush it again on the way out.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.__stdout__.fileno())
         if isinstance(error, BrokenPipeError):
             return _PIPE_CLOSED
         print(f"jitir: error: {error.filename or 'output'}: {error.strerror or error}", file=sys.stderr)

@@ -15,20 +15,12 @@ from jitir.text.reader import read_module
 
 def add_input_options(parser: argparse.ArgumentParser, regs: bool = True) -> None:
     group = parser.add_argument_group("reading")
-    group.add_argument(
-        "--kernel", type=int, metavar="N", help="which kernel of a log, from 1 (default: the last)"
-    )
-    group.add_argument(
-        "--after", metavar="PASS", help="which stage of a log; PASS:2 is a repeat (default: the last)"
-    )
+    group.add_argument("--kernel", type=int, metavar="N", help="which kernel of a log, from 1 (default: the last)")
+    group.add_argument("--after", metavar="PASS", help="which stage of a log; PASS:2 is a repeat (default: the last)")
     group.add_argument("--target", metavar="NAME", help="the machine, in place of the file's")
     if regs:
-        group.add_argument(
-            "--regs", type=int, metavar="N", help="registers per thread, in place of the file's"
-        )
-    group.add_argument(
-        "--reserved", type=int, metavar="N", help="registers kept out of the budget (default: 16)"
-    )
+        group.add_argument("--regs", type=int, metavar="N", help="registers per thread, in place of the file's")
+    group.add_argument("--reserved", type=int, metavar="N", help="registers kept out of the budget (default: 16)")
     group.add_argument(
         "--import",
         dest="imports",
@@ -86,9 +78,7 @@ def load_user_code(args: argparse.Namespace) -> None:
 
 def load_module(path: str, args: argparse.Namespace) -> Module:
     load_user_code(args)
-    return read_module(
-        path, args.kernel, args.after, target=args.target, regs=args.regs, reserved=args.reserved
-    )
+    return read_module(path, args.kernel, args.after, target=args.target, regs=args.regs, reserved=args.reserved)
 
 
 def load_kernel(path: str, args: argparse.Namespace) -> Kernel:

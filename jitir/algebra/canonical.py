@@ -45,9 +45,7 @@ class Canonicalizer:
         self.writer = SumWriter(self.polys, self.costs, fuse, share)
         self.conditions = Conditions(self.polys, self.writer)
         self.known: dict[Expr, Value] = {}  # The variables that are seen through.
-        self.read: Callable[[Expr], Sum | None] = lambda node: (
-            None
-        )  # Asked about each node that names a buffer.
+        self.read: Callable[[Expr], Sum | None] = lambda node: None  # Asked about each node that names a buffer.
         self._unpack = unpack
         self._packed: dict[Expr | None, tuple[Mask, int]] = {}
         self._values: dict[Expr, Any] = {}  # For data and pointers: the node with its other parts rewritten.
@@ -121,9 +119,7 @@ class Canonicalizer:
                 [self.converted(child, node.type) for child in node.children],
                 [node.type.elem] * 2,
             )
-        return self._atom(
-            node.with_children([self.write(value, type_) for value, type_ in zip(values, types)])
-        )
+        return self._atom(node.with_children([self.write(value, type_) for value, type_ in zip(values, types)]))
 
     @staticmethod
     def _lanes(value: Value) -> int:
@@ -134,11 +130,7 @@ class Canonicalizer:
         if kind is Binary:
             return self._logic(node) if type_.is_bool else self._arithmetic(node)
         if kind is Imm:
-            return (
-                (ALWAYS if node.bits else self.conditions.never)
-                if type_.is_bool
-                else self.polys.constant(node.bits)
-            )
+            return (ALWAYS if node.bits else self.conditions.never) if type_.is_bool else self.polys.constant(node.bits)
         if kind is Var:
             return self.known[node] if node in self.known else self._atom(node)
         if kind is Shuffle:
@@ -148,14 +140,10 @@ class Canonicalizer:
         if kind is Ternary:
             return self.lift(node.expanded())  # type: ignore[no-any-return]
         if kind is Unary:
-            return (
-                self.conditions.negated(self._values[node.a])
-                if type_.is_bool
-                else self._scaled(node.a, -1, type_)
-            )
+            return self.conditions.negated(self._values[node.a]) if type_.is_bool else self._scaled(node.a, -1, type_)
         if kind is Select and self._values[node.cond] in (ALWAYS, self.conditions.never):
             chosen = node.b if self._values[node.cond] else node.a
-            return self._values[chosen] if type_.is_bool else self.converted(chosen, type_)  # type: ignore[no-any-return]
+            return self._values[chosen] if type_.is_bool else self.converted(chosen, type_)
         return self._opaque(node)
 
     def _scaled(self, operand: Expr, by: int, type_: Type) -> Sum:
@@ -174,8 +162,7 @@ class Canonicalizer:
         if len(shared) > 1 or any(monomial.lanes > 1 for monomial, _ in next(iter(shared))):
             return self._opaque(node)
         lanes = [
-            parts[part].const + (parts[part].poly.ramp or (0,) * (lane + 1))[lane]
-            for part, lane in node.sources()
+            parts[part].const + (parts[part].poly.ramp or (0,) * (lane + 1))[lane] for part, lane in node.sources()
         ]
         return self.polys.add(Sum(self.polys.of_terms(shared.pop())), self.polys.lanes(lanes))
 
@@ -188,7 +175,7 @@ class Canonicalizer:
             if (
                 lanes
                 and to.lanes <= value.poly.atom.type.bits
-                and (lanes in (1, to.lanes) or mask.lanes == 1 and lanes > to.lanes)
+                and (lanes in (1, to.lanes) or (mask.lanes == 1 and lanes > to.lanes))
             ):
                 return mask
             if value.is_const:
@@ -260,9 +247,7 @@ class Canonicalizer:
         if len(sides) == 2 and sides[0] and sides[1] and a.poly.atom.type is b.poly.atom.type is type_:  # type: ignore[union-attr]
             (first, first_lanes), (second, second_lanes) = sides[0], sides[1]
             if 1 in (first_lanes, second_lanes) or first_lanes == second_lanes:
-                return self._pack(
-                    self.conditions.conjoined(first, second), max(first_lanes, second_lanes), type_
-                )
+                return self._pack(self.conditions.conjoined(first, second), max(first_lanes, second_lanes), type_)
         return None
 
     def divided(self, value: Sum, divisor: int, op: Op = Op.DIV) -> Sum | None:
@@ -281,9 +266,7 @@ class Canonicalizer:
         whole, values = Sum(polys.divide(multiples, divisor)), self.conditions.range(rest)
         if values.lo // divisor == values.hi // divisor:
             return (
-                whole.shifted(values.lo // divisor)
-                if op is Op.DIV
-                else rest.shifted(values.lo % divisor - values.lo)
+                whole.shifted(values.lo // divisor) if op is Op.DIV else rest.shifted(values.lo % divisor - values.lo)
             )
         whole, rest = whole.shifted(rest.const // divisor), Sum(rest.poly, rest.const % divisor)
         common = gcd(rest.poly.content, divisor)

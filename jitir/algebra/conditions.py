@@ -96,7 +96,9 @@ class Conditions:
         if truth.lo == truth.hi:
             return ALWAYS if truth.lo else self.never
         room, values = s64 if type_.bits == 64 else s32, difference.poly.range
-        if max(-values.lo, values.hi) > room.hi:
+        if difference.poly.terms and difference.poly.terms[0][1] < 0:
+            values = values.scaled(-1)  # As `within` will turn it.
+        if not values.fits(room):
             lanes = max(a.poly.lanes, b.poly.lanes)
             return self.of_atom(Binary(op, *(self.writer.write(side, type_.x(lanes)) for side in (a, b))))
         if op is Op.NE:
@@ -121,9 +123,7 @@ class Conditions:
         if poly.atom in self.quotients:
             dividend, divisor = self.quotients[poly.atom]
             if dividend.poly.range.fits(s32) and dividend.poly.range.lo > s32.lo:
-                return self.within(
-                    dividend, lo and lo * divisor, None if hi is None else (hi + 1) * divisor - 1
-                )
+                return self.within(dividend, lo and lo * divisor, None if hi is None else (hi + 1) * divisor - 1)
         return Mask([Cond(poly, lo, hi)])
 
     def conjoined(self, a: Mask, b: Mask) -> Mask:
@@ -167,20 +167,14 @@ class Conditions:
                 inner = self._formulas[cond.opaque]
                 parts.append(inner if cond.lo else ("not", inner))
             else:
-                parts.append(
-                    [cond] if cond.lo is not None else ("not", [Cond(cond.poly, (cond.hi or 0) + 1, None)])
-                )
+                parts.append([cond] if cond.lo is not None else ("not", [Cond(cond.poly, (cond.hi or 0) + 1, None)]))
         return parts[0] if len(parts) == 1 else ("and", *parts)
 
     def _of_formula(self, formula: Any, otherwise: Mask | None = None) -> Mask:
         numbers: dict[Cond, int] = {}
 
         def mapped(part: Any, leaf: Any) -> Any:
-            return (
-                (part[0], *(mapped(inner, leaf) for inner in part[1:]))
-                if isinstance(part, tuple)
-                else leaf(part)
-            )
+            return (part[0], *(mapped(inner, leaf) for inner in part[1:])) if isinstance(part, tuple) else leaf(part)
 
         shape = mapped(formula, lambda leaf: numbers.setdefault(leaf[0], len(numbers)))
         better = simplified(shape) if len(numbers) <= MAX_ATOMS and leaves(shape) <= MAX_CONDITIONS else shape
@@ -236,11 +230,7 @@ class Conditions:
         """`0 <= x && x < n` is `u32(x) < u32(n)` where `n` cannot be negative."""
         if (floor.lo is None) == (floor.hi is None) or (ceiling.lo is None) == (ceiling.hi is None):
             return None
-        if (
-            floor.opaque is not None
-            or ceiling.opaque is not None
-            or len(ceiling.poly.terms) <= len(floor.poly.terms)
-        ):
+        if floor.opaque is not None or ceiling.opaque is not None or len(ceiling.poly.terms) <= len(floor.poly.terms):
             return None
         x, room = (
             Sum(poly, -lo) if lo is not None else self.polys.scale(Sum(poly, -(hi or 0)), -1)
@@ -263,20 +253,14 @@ class Conditions:
         fits = poly.range.fits(s32)
         if lo is not None and hi is not None and lo != hi:
             unsigned = (u32 if fits else u64).x(lanes)
-            return writer.write(Sum(poly, -lo), unsigned) < writer.write(
-                self.polys.constant(hi - lo + 1), unsigned
-            )
-        op, bound = (
-            (Op.EQ, lo or 0) if lo == hi else (Op.GE, lo) if lo is not None else (Op.LT, (hi or 0) + 1)
-        )
+            return writer.write(Sum(poly, -lo), unsigned) < writer.write(self.polys.constant(hi - lo + 1), unsigned)
+        op, bound = (Op.EQ, lo or 0) if lo == hi else (Op.GE, lo) if lo is not None else (Op.LT, (hi or 0) + 1)
         left, right = self._sides(poly, bound)
         if left.poly.terms and all(coefficient < 0 for _, coefficient in left.poly.terms):
             op = {Op.GE: Op.LE, Op.LT: Op.GT}.get(op, op)
             left, right = self.polys.scale(left, -1), self.polys.scale(right, -1)
         a, b = writer.write_exact(left, lanes), writer.write_exact(right, lanes)
-        if min(left.range.lo, right.range.lo) < 0 and any(
-            e.type.bits >= 32 and not e.type.signed for e in (a, b)
-        ):
+        if min(left.range.lo, right.range.lo) < 0 and any(e.type.bits >= 32 and not e.type.signed for e in (a, b)):
             common = (s64 if max(a.type.bits, b.type.bits) == 64 else s32).x(lanes)
             a, b = cast(common, a), cast(common, b)
         return Binary(op, a, b)

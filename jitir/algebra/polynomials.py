@@ -16,7 +16,6 @@ import attrs
 from jitir.analysis.intervals import Range, spaced
 from jitir.analysis.ranges import Ranges
 from jitir.ir.expr import LOADS, Expr, Imm, Shuffle, postorder
-
 from jitir.ir.types import Type, s32, s64
 
 VOLATILE = 1000  # The level of a load, which may change at any statement.
@@ -63,12 +62,7 @@ class Poly:
     @property
     def atom(self) -> Expr | None:
         """The atom, if this is just one."""
-        if (
-            len(self.terms) == 1
-            and not self.ramp
-            and self.terms[0][1] == 1
-            and len(self.terms[0][0].atoms) == 1
-        ):
+        if len(self.terms) == 1 and not self.ramp and self.terms[0][1] == 1 and len(self.terms[0][0].atoms) == 1:
             return self.terms[0][0].atoms[0]
         return None
 

@@ -38,6 +38,7 @@ class SumWriter:
         self.polys, self.costs, self.fuse, self.share = polys, costs, fuse, share
         self._written: dict[tuple[Sum, int], Expr] = {}
         self._bases: dict[tuple[Poly, int], int] = {}
+        self._ramp_shifts: dict[tuple[int, ...], int] = {}
         self._weights: dict[Expr, float] = {}
 
     def write(self, value: Sum, type_: Type) -> Expr:
@@ -65,15 +66,9 @@ class SumWriter:
         values = value.range
         if value.is_const:
             expr: Expr = Imm(value.const)
-        elif fits_32_bits(values) and all(
-            atom.type.bits <= 32 for m, _ in value.poly.terms for atom in m.atoms
-        ):
+        elif fits_32_bits(values) and all(atom.type.bits <= 32 for m, _ in value.poly.terms for atom in m.atoms):
             expr = self.low_bits(value, 32)
-            expr = (
-                expr
-                if values.fits(expr.type)
-                else Cast((s32 if values.fits(s32) else u32).x(expr.type.lanes), expr)
-            )
+            expr = expr if values.fits(expr.type) else Cast((s32 if values.fits(s32) else u32).x(expr.type.lanes), expr)
         else:
             expr = self.write(value, (s64 if values.fits(s64) else u64).x(value.poly.lanes))
         return broadcast(expr, max(lanes, expr.type.lanes))
@@ -123,14 +118,10 @@ class SumWriter:
             narrow = bits == 32 or (all(map(_is_narrow, varying)) and fits_32_bits(terms_range(varying)))
             parts.append((self._chain(varying, 0, 32 if narrow else 64, lanes), terms_range(varying)))
         if poly.ramp:
-            # A constant that no scalar term takes goes in the ramp, and so does what keeps the ramp unsigned.
-            shift = const if not uniform.number else -min(poly.ramp) if bits == 64 else 0
+            shift = self._ramp_shift(poly.ramp, uniform, const, bits)
             ramp, const = [signed(lane + shift, bits) for lane in poly.ramp], const - shift
             parts.append((constant_vector(ramp), Range(min(ramp), max(ramp))))
-        exprs = [
-            expr if bits == 32 or expr.type.bits == 64 else self._exactly(expr, values)
-            for expr, values in parts
-        ]
+        exprs = [expr if bits == 32 or expr.type.bits == 64 else self._exactly(expr, values) for expr, values in parts]
         if uniform.number or const:
             scalar = Sum(uniform, const)
             first = self.write_stored(scalar, s32) if bits == 32 else self.write(scalar, u64)
@@ -139,6 +130,18 @@ class SumWriter:
         for expr in exprs[1:]:
             total = total + expr
         return total
+
+    def _ramp_shift(self, ramp: tuple[int, ...], uniform: Poly, const: int, bits: int) -> int:
+        """The part of the constant that goes in the ramp: what the scalar beside it does not have already.
+        A ramp that was written before is used again as it is."""
+        if not uniform.number:
+            return const
+        shift = const - self._bases.get((uniform, bits), 0 if uniform.atom is not None else const)
+        if not self.share or not s32.lo <= shift + min(ramp) <= shift + max(ramp) <= s32.hi:
+            shift = 0
+        if bits == 64 and not self.costs.target.native_int64:
+            shift = max(shift, -min(ramp))
+        return self._ramp_shifts.setdefault(ramp, shift)
 
     def _exactly(self, expr: Expr, values: Range) -> Expr:
         """Give a 32-bit result the sign that widens to its true value. Without native 64-bit adds,
@@ -162,7 +165,7 @@ class SumWriter:
                 bias = -first.lo if first.lo < 0 and not self.costs.target.native_int64 else 0
                 folded = [c for c in dict.fromkeys((const, 0, bias)) if fits_32_bits(first.shifted(c))]
             options += [self._joined(wide, runs, inside, const - inside) for inside in folded]
-        return min(options, key=self._weight) if len(options) > 1 else options[0]
+        return min(options, key=self.hoisted_cost) if len(options) > 1 else options[0]
 
     @staticmethod
     def _runs(terms: list[Term]) -> Iterator[list[Term]]:
@@ -191,7 +194,7 @@ class SumWriter:
             total = total + expr
         return total
 
-    def _weight(self, root: Expr) -> float:
+    def hoisted_cost(self, root: Expr) -> float:
         """The cost if every node were hoisted as far as it can be."""
         weights = self._weights
         for node in postorder((root,), weights):
@@ -224,11 +227,7 @@ class SumWriter:
                     others.append((monomial, coefficient))
                     continue
                 atoms.remove(factor)
-                part = (
-                    Sum(self.polys.of_terms([(self.polys.monomial(atoms), 1)]))
-                    if atoms
-                    else self.polys.constant(1)
-                )
+                part = Sum(self.polys.of_terms([(self.polys.monomial(atoms), 1)])) if atoms else self.polys.constant(1)
                 rest = self.polys.add(rest, self.polys.scale(part, coefficient))
             other = self.write(rest, s64.x(rest.poly.lanes)) if bits == 64 else self.low_bits(rest, 32)
             pieces.append((self._operand(factor, bits, lanes) * broadcast(other, lanes), 1))
@@ -275,6 +274,4 @@ class SumWriter:
         if common <= 1 or (len(long) == 1 and common == abs(long[0][1])):
             return pieces
         inner = self._added(None, [(factor, c // common) for factor, c in long], 0, bits, lanes)
-        return [(inner, common)] + [
-            (factor, c) for factor, c in pieces if not any(factor is f for f, _ in long)
-        ]
+        return [(inner, common)] + [(factor, c) for factor, c in pieces if not any(factor is f for f, _ in long)]

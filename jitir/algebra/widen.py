@@ -20,6 +20,7 @@ from jitir.ir.expr import (
     Space,
     Ternary,
     Unary,
+    Var,
     buffer_of,
     cast,
     postorder,
@@ -70,7 +71,7 @@ class _Widener(Mutator):
         is_ring = isinstance(node, Shuffle) or getattr(node, "op", None) in _RING
         unchanged = children == list(node.children)
         if node.type.bits == 64:
-            return node if unchanged else cast(node.type, node.with_children(children))  # type: ignore[no-any-return]
+            return node if unchanged else cast(node.type, node.with_children(children))
         if unchanged and (not is_ring or isinstance(node, Shuffle)):
             self._congruent.add(node)
             return node  # type: ignore[no-any-return]
@@ -104,7 +105,7 @@ class _Widener(Mutator):
         wide = self.true_value(value)
         if wide is value:
             return let
-        twin = attrs.evolve(let, var=attrs.evolve(let.var, type=wide.type), value=wide)
+        twin = attrs.evolve(let, var=Var(let.var.name, wide.type), value=wide)
         self.ranges.define(twin)
         self._true[let.var] = twin.var
         self._congruent.update([let.var] * (value in self._congruent))
@@ -112,9 +113,7 @@ class _Widener(Mutator):
 
     def visit_load(self, node: Load | Ptr) -> Expr:
         offset = self.mutate(node.offset)
-        return node.with_children(
-            (node.buffer, self._offset(offset) if node.buffer.space is Space.GLOBAL else offset)
-        )
+        return node.with_children((node.buffer, self._offset(offset) if node.buffer.space is Space.GLOBAL else offset))
 
     visit_ptr = visit_load
 
@@ -122,9 +121,7 @@ class _Widener(Mutator):
         new: Store = self.generic_visit(store)
         if new.buffer.space is Space.GLOBAL:
             return attrs.evolve(new, offset=self._offset(new.offset))
-        is_address = (
-            new.value.type.is_int and new.value.type.bits == 64 and not self.data.holds_data(new.buffer)
-        )
+        is_address = new.value.type.is_int and new.value.type.bits == 64 and not self.data.holds_data(new.buffer)
         return attrs.evolve(new, value=self._offset(new.value)) if is_address else new
 
     def visit_send(self, send: Send) -> Stmt:

@@ -52,11 +52,7 @@ def constant_lanes(expr: Expr) -> list[int] | None:
     if None in parts:
         return None
     lanes = [expr.type.wrap(lane) for part in parts for lane in part or ()]
-    return (
-        [lanes[at] for at in expr.indices]
-        if isinstance(expr, Shuffle)
-        else lanes * (expr.type.lanes // len(lanes))
-    )
+    return [lanes[at] for at in expr.indices] if isinstance(expr, Shuffle) else lanes * (expr.type.lanes // len(lanes))
 
 
 def is_computed(node: Any) -> bool:
@@ -137,15 +133,11 @@ class CostModel:
                 copy = 0 if is_computed(stmt.value) else self.move(stmt.type)
                 cost += -(-self._region(stmt) // self.issues(stmt.type.size)) * (value + copy) - value
         elif isinstance(stmt, Let):
-            ready = isinstance(stmt.value, Var) or (
-                is_computed(stmt.value) and not self.data.is_data(stmt.value)
-            )
+            ready = isinstance(stmt.value, Var) or (is_computed(stmt.value) and not self.data.is_data(stmt.value))
             cost += (0 if ready else self.move(stmt.var.type)) + stmt.var.type.is_bool
         elif isinstance(stmt, For):
             dynamic = not (stmt.init.is_const and stmt.bound.is_const)
-            return (cost + 1 + 2 * dynamic) * place.block.runs + (LOOP_CONTROL + dynamic) * place.blocks[
-                0
-            ].runs
+            return (cost + 1 + 2 * dynamic) * place.block.runs + (LOOP_CONTROL + dynamic) * place.blocks[0].runs
         elif isinstance(stmt, If):
             cost += 2 + bool(stmt.otherwise.stmts)
         elif isinstance(stmt, Switch):
@@ -199,9 +191,7 @@ class CostModel:
             whole = node.expanded()
             return self.own(whole) + self.own(whole.b)
         too_long = sum(value is not None and not is_short(value) for value in factors)
-        return (
-            self.issues(node.type.size) + too_long + (first is not None and not -(1 << 15) <= first < 1 << 15)
-        )
+        return self.issues(node.type.size) + too_long + (first is not None and not -(1 << 15) <= first < 1 << 15)
 
     def _binary(self, node: Binary) -> int:
         op, type_, a, b = node.op, node.type, node.a, node.b
@@ -219,9 +209,7 @@ class CostModel:
             divisor = _immediate(b)
             if divisor is None:
                 return _DIVIDE_BY_VARIABLE * type_.lanes
-            divide = (
-                issues if is_power_of_two(divisor) else (_DIVIDE_BY_CONSTANT + (op is Op.MOD)) * type_.lanes
-            )
+            divide = issues if is_power_of_two(divisor) else (_DIVIDE_BY_CONSTANT + (op is Op.MOD)) * type_.lanes
             return divide + issues * (op is Op.DIV_UP)
         return self._wide_add(type_, a, b) if type_.bits == 64 else issues
 
@@ -232,8 +220,7 @@ class CostModel:
         long_immediate = any(value is not None and not s32.lo <= value <= u32.hi for value in values)
         # Narrow lanes that lie side by side must first be spread out to 64 bits.
         spreads = any(
-            x.type.lanes > 1 and not x.is_const and not (isinstance(x, Shuffle) and x.is_broadcast)
-            for x in narrow
+            x.type.lanes > 1 and not x.is_const and not (isinstance(x, Shuffle) and x.is_broadcast) for x in narrow
         )
         if self.target.native_int64:
             return issues * (1 + spreads) + long_immediate

@@ -72,16 +72,12 @@ class Ranges:
 
     def _add_inputs(self, kernel: Kernel) -> None:
         for param in kernel.params:
-            self.assume(
-                param.symbol, congruent(*(param.range or whole(param.symbol.type)[:2]), 0, param.align)
-            )
+            self.assume(param.symbol, congruent(*(param.range or whole(param.symbol.type)[:2]), 0, param.align))
         for param in kernel.params:
             for kind, extents in (("size", param.shape), ("stride", param.strides)):
                 for axis, extent in enumerate(extents):
                     if extent is not None and isinstance(param.symbol, Buffer):
-                        self.assume(
-                            Dim(param.symbol, axis, kind), self.of(extent).clipped(0, s32.hi) or _EXTENT
-                        )
+                        self.assume(Dim(param.symbol, axis, kind), self.of(extent).clipped(0, s32.hi) or _EXTENT)
         for axis, threads in enumerate(kernel.threads):
             groups = (self.of(kernel.grid[axis]) if kernel.grid else _EXTENT).clipped(1, s32.hi) or point(1)
             self.assume(grid_var("group_count", axis), groups)
@@ -184,11 +180,7 @@ class Ranges:
             factor = spaced(1 << count.lo, 1 << count.hi, 1 << count.lo)
             return (a.times(factor) if op is Op.SHL else quotient(a, factor)).wrapped(type_)
         b = b.wrapped(type_)
-        return (
-            compared(op, a.plus(b.scaled(-1)))
-            if op in COMPARES
-            else unwrapped(op, a, b, type_).wrapped(type_)
-        )
+        return compared(op, a.plus(b.scaled(-1))) if op in COMPARES else unwrapped(op, a, b, type_).wrapped(type_)
 
 
 def compared(op: Op, difference: Range) -> Range:

@@ -55,9 +55,7 @@ def last_uses(outline: Outline) -> dict[Expr, Place]:
     return found
 
 
-def scopes(
-    outline: Outline, without: Container[Expr] = (), uses: dict[Expr, Place] | None = None
-) -> list[Scope]:
+def scopes(outline: Outline, without: Container[Expr] = (), uses: dict[Expr, Place] | None = None) -> list[Scope]:
     """Every let and alloc in order, but those of `without`. They close last in, first out."""
     uses, target = uses or last_uses(outline), outline.kernel.target
     found: list[Scope] = []

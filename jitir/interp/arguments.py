@@ -21,19 +21,14 @@ def in_order(kernel: Kernel, args: Sequence[Any], named: dict[str, Any]) -> list
     """One argument per parameter, from those given by position and by name."""
     names = [param.symbol.name for param in kernel.params]
     if len(args) > len(names) or sorted(named) != sorted(names[len(args) :]):
-        raise UsageError(
-            f"{kernel.name} takes ({', '.join(names)}), got {len(args)} by position and {list(named)}"
-        )
+        raise UsageError(f"{kernel.name} takes ({', '.join(names)}), got {len(args)} by position and {list(named)}")
     return [*args, *(named[name] for name in names[len(args) :])]
 
 
 def scalar_value(param: Param, given: Any) -> Value:
     type_, name = param.symbol.type, param.symbol.name
     try:
-        items = [
-            float(x) if type_.is_float else operator.index(x)
-            for x in np.array(given, object).ravel().tolist()
-        ]
+        items = [float(x) if type_.is_float else operator.index(x) for x in np.array(given, object).ravel().tolist()]
     except (TypeError, ValueError):
         items = []
     if len(items) not in (1, type_.lanes):
@@ -66,9 +61,7 @@ def array_layout(buffer: Buffer, array: Any) -> tuple[tuple[int, ...], tuple[int
     if any(stride % array.itemsize for stride in array.strides) or not all(
         0 <= n <= s32.hi for n in strides + array.shape
     ):
-        raise UsageError(
-            f"the strides of {buffer.name} must be whole elements from 0 to 2**31 - 1: {array.strides}"
-        )
+        raise UsageError(f"the strides of {buffer.name} must be whole elements from 0 to 2**31 - 1: {array.strides}")
     return array.shape, strides
 
 
@@ -85,9 +78,7 @@ def array_pointer(param: Param, array: Any) -> Pointer:
     return Pointer(Memory(buffer.name, data, address), 0, 0, len(data), shape, strides)
 
 
-def declared_extents(
-    program: Program, param: Param, inputs: dict[Expr, Any]
-) -> Iterator[tuple[str, int, int]]:
+def declared_extents(program: Program, param: Param, inputs: dict[Expr, Any]) -> Iterator[tuple[str, int, int]]:
     """Each size and stride that a parameter declares, as (kind, axis, value)."""
     for kind, extents in (("size", param.shape), ("stride", param.strides)):
         for axis, extent in enumerate(extents):
@@ -109,7 +100,5 @@ def bind(program: Program, args: Sequence[Any]) -> dict[Expr, Any]:
                 pointer.strides = (*pointer.strides[:axis], wanted, *pointer.strides[axis + 1 :])
             actual = (pointer.shape if kind == "size" else pointer.strides)[axis]
             if actual != wanted:
-                raise UsageError(
-                    f"axis {axis} of {param.symbol.name} must have {kind} {wanted}, got {actual}"
-                )
+                raise UsageError(f"axis {axis} of {param.symbol.name} must have {kind} {wanted}, got {actual}")
     return inputs

@@ -37,12 +37,8 @@ class CheckResult:
         if not self:
             return f"nothing was compared: the first kernel fails on every sample ({self.failure})"
         notes = f", {self.truncated} of them cut short at the step limit" * bool(self.truncated)
-        notes += f"; {self.failed} more skipped, where the first kernel fails ({self.failure})" * bool(
-            self.failed
-        )
-        return (
-            f"same events on {self.compared + self.truncated} sampled inputs{notes} (a sample, not a proof)"
-        )
+        notes += f"; {self.failed} more skipped, where the first kernel fails ({self.failure})" * bool(self.failed)
+        return f"same events on {self.compared + self.truncated} sampled inputs{notes} (a sample, not a proof)"
 
 
 def check(
@@ -72,9 +68,7 @@ def check(
             result.failed, result.failure = result.failed + 1, result.failure or str(old_error)
             continue
         # A rewrite may run more statements than its input, so the second kernel gets more room.
-        new, new_error = _traced(
-            second, sample, other_names, max_steps if too_long else max_steps + 8 * old.steps
-        )
+        new, new_error = _traced(second, sample, other_names, max_steps if too_long else max_steps + 8 * old.steps)
         found = _difference(old, new, too_long or new_error is not None)
         if found is None and new_error and not too_long:
             found = f"only the second kernel fails: {new_error}"
@@ -87,9 +81,7 @@ def check(
     return result
 
 
-def _traced(
-    program: Program, sample: Sample, names: dict[str, Symbol], steps: int
-) -> tuple[Thread, RunError | None]:
+def _traced(program: Program, sample: Sample, names: dict[str, Symbol], steps: int) -> tuple[Thread, RunError | None]:
     thread = Thread(trace=True, max_steps=steps)
     try:
         return program.run(thread, realised(program, sample, names)), None

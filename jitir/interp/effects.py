@@ -59,9 +59,7 @@ class _Operands:
         while args and args[-1] is None:
             args.pop()
         self.head = f"{name}({', '.join(map(_spelled, args))}) {stmt.suffix}".rstrip()
-        self.varying = [
-            a if a.type is not ptr else offset_of(a) for a in args if a is not None and not _is_fixed(a)
-        ]
+        self.varying = [a if a.type is not ptr else offset_of(a) for a in args if a is not None and not _is_fixed(a)]
         buffers = dict.fromkeys(buffer_of(arg) for arg in args if arg is not None and arg.type is ptr)
         slots.steps([*buffers, *self.varying])
         self.values = [(slots.of[arg], arg.type.lanes) for arg in self.varying]
@@ -91,9 +89,7 @@ def compile_call(stmt: Call, slots: Slots) -> Compiled:
         if thread.trace:
             operands.record(thread, values, modelled=True)
         if meaning:
-            meaning(
-                thread, *(a and (lanes_of(values[a[0]], a[1]) if a[1] > 1 else values[a[0]]) for a in args)
-            )
+            meaning(thread, *(a and (lanes_of(values[a[0]], a[1]) if a[1] > 1 else values[a[0]]) for a in args))
         return pause
 
     return stmt.exprs, run
@@ -120,14 +116,10 @@ def compile_store(stmt: Store, slots: Slots) -> Compiled:
     return stmt.exprs, run
 
 
-def _trace(
-    thread: Thread, stmt: Stmt, head: str, type_: Type, offsets: Offsets, data: Value, enabled: Any
-) -> None:
+def _trace(thread: Thread, stmt: Stmt, head: str, type_: Type, offsets: Offsets, data: Value, enabled: Any) -> None:
     picked = slice(None) if enabled is _ALL else enabled
     moved = () if data is None else _plain(lanes_of(data, type_.lanes)[picked], 0)
-    thread.record(
-        stmt, (head.removesuffix("_slm"), (tuple(np.asarray(offsets)[picked].tolist()), moved), [type_.bits])
-    )
+    thread.record(stmt, (head.removesuffix("_slm"), (tuple(np.asarray(offsets)[picked].tolist()), moved), [type_.bits]))
 
 
 def compile_send(stmt: Send, slots: Slots, stored_offsets: set[tuple[Expr, Expr]]) -> Compiled:
@@ -161,7 +153,7 @@ def compile_send(stmt: Send, slots: Slots, stored_offsets: set[tuple[Expr, Expr]
 
 def _address_reader(stmt: Send, stored_offsets: set[tuple[Expr, Expr]]) -> Callable[[Any], list[int]]:
     if stmt.header is None:
-        return lambda offsets: lanes_of(offsets, stmt.address.type.lanes).tolist()  # type: ignore[no-any-return]
+        return lambda offsets: lanes_of(offsets, stmt.address.type.lanes).tolist()
     type_, skip = (u64 if stmt.slot_bytes == 8 else u32).x(stmt.message.slots), 0
     header, start = buffer_of(stmt.header), offset_of(stmt.header)
     if stmt.message.is_2d:
@@ -172,7 +164,7 @@ def _address_reader(stmt: Send, stored_offsets: set[tuple[Expr, Expr]]) -> Calla
 
     def read(pointer: Pointer) -> list[int]:
         value = pointer.load(type_, pointer.region(type_, skip))
-        return value.tolist() if value.ndim else [int(value)]  # type: ignore[no-any-return]
+        return value.tolist() if value.ndim else [int(value)]
 
     return read
 
@@ -200,9 +192,7 @@ def _own_send(stmt: Send, type_: Type, slots: Slots) -> Action:
             offsets = offsets + target.offset * (stmt.slot_bytes == 4)
         offsets, moved = lanes_of(offsets, lanes), None
         if op == "load" and registers:
-            registers.store(
-                type_, target.load(type_, offsets, enabled), None, None if stmt.message.fills else enabled
-            )
+            registers.store(type_, target.load(type_, offsets, enabled), None, None if stmt.message.fills else enabled)
         elif op != "prefetch" and registers:
             moved = registers.load(type_, None, enabled)
             if combine is None:

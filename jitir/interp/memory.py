@@ -14,14 +14,12 @@ from jitir.errors import RunError
 from jitir.interp.operators import Operation, Value, bf16_bits, bf16_value, dtype_of, lanes_of, stored_dtype
 from jitir.ir.types import Type
 
-Offsets = range | Any  # The byte offset of each lane: evenly spaced, or an int64 array.
+Offsets = Any  # The byte offset of each lane: a range, or an int64 array.
 
 
 def _noise(indices: Any, seed: int) -> Any:
     """Bytes that depend only on their index and the seed. Bit 6 is clear, so floats made of them are finite."""
-    mixed = (indices.astype(np.uint64) + np.uint64(seed * 0x9E3779B1 % (1 << 64))) * np.uint64(
-        0x9E3779B97F4A7C15
-    )
+    mixed = (indices.astype(np.uint64) + np.uint64(seed * 0x9E3779B1 % (1 << 64))) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ mixed >> np.uint64(31)) * np.uint64(0xBF58476D1CE4E5B9)
     return (mixed >> np.uint64(56)).astype(np.uint8) & np.uint8(0xBF)
 
@@ -48,9 +46,7 @@ class Memory:
         if offsets.__class__ is range:
             np.ndarray(len(offsets), values.dtype, self.bytes, offsets.start, (offsets.step,))[...] = values
         else:
-            self.bytes[byte_indices(offsets, values.itemsize)] = values.view(np.uint8).reshape(
-                len(offsets), -1
-            )
+            self.bytes[byte_indices(offsets, values.itemsize)] = values.view(np.uint8).reshape(len(offsets), -1)
 
     def atomically(self) -> AbstractContextManager[None]:
         """Brackets the read and the write of an atomic, for a memory that looks for races."""

@@ -32,6 +32,9 @@ _DTYPES: dict[str, Any] = {
 }
 
 
+_where: Operation = np.where
+
+
 def dtype_of(type_: Type) -> Any:
     """The numpy scalar type that holds a value."""
     return _DTYPES[type_.base]
@@ -46,7 +49,7 @@ def bf16_bits(value: Value) -> Value:
     """Round f32 values to the bits of bf16, to nearest even."""
     wide = np.asarray(value, np.float32)
     bits = wide.view(np.uint32)
-    return np.where(np.isnan(wide), 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)[()]
+    return _where(np.isnan(wide), 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)[()]
 
 
 def bf16_value(bits: Value) -> Value:
@@ -84,8 +87,8 @@ def conversion(source: Type, to: Type) -> Operation | None:
     def saturate(value: Value) -> Value:
         wide = np.float64(value)
         below, above = wide <= to.lo, wide >= to.hi + 1
-        inside = np.where(below | above | np.isnan(wide), 0, wide).astype(dtype)
-        return np.where(below, dtype(to.lo), np.where(above, dtype(to.hi), inside))[()]
+        inside = _where(below | above | np.isnan(wide), 0, wide).astype(dtype)
+        return _where(below, dtype(to.lo), _where(above, dtype(to.hi), inside))[()]
 
     return saturate
 
@@ -117,8 +120,8 @@ _PLAIN: dict[Op, Operation] = {
 }
 _ON_FLOATS: dict[Op, Operation] = {
     Op.DIV: operator.truediv,
-    Op.MIN: lambda a, b: np.where((a < b) | (b != b), a, b)[()],
-    Op.MAX: lambda a, b: np.where((a > b) | (b != b), a, b)[()],
+    Op.MIN: lambda a, b: _where((a < b) | (b != b), a, b)[()],
+    Op.MAX: lambda a, b: _where((a > b) | (b != b), a, b)[()],
 }
 
 
@@ -187,9 +190,7 @@ def _apply(node: Apply) -> Operation:
 
     def apply(*values: Value) -> Value:
         arrays = [lanes_of(value, type_.lanes) for value, type_ in zip(values, types)]
-        result = np.asarray(evaluate(arrays, types, node.options), dtype_of(node.type)).reshape(
-            node.type.lanes
-        )
+        result = np.asarray(evaluate(arrays, types, node.options), dtype_of(node.type)).reshape(node.type.lanes)
         return result if node.type.lanes > 1 else result[0]
 
     return apply
@@ -209,7 +210,7 @@ def operation(node: Expr) -> Operation:
         return lambda a, b, c: outer(a, inner(b, c))
     if isinstance(node, Select):
         first, second = (conversion(side.type, node.type) or _same for side in (node.a, node.b))
-        return lambda cond, a, b: np.where(cond, first(a), second(b))[()]
+        return lambda cond, a, b: _where(cond, first(a), second(b))[()]
     if isinstance(node, Unary):
         widen = conversion(node.a.type, node.type) or _same
         return operator.invert if node.type.is_bool else lambda a: -widen(a)

@@ -166,9 +166,7 @@ class Program:
     def _switch(self, stmt: Switch) -> Compiled:
         (selector,), default = self._operands(stmt), self._block(stmt.default)
         cases = {value: self._block(body) for value, body in stmt.cases}
-        return stmt.exprs, lambda thread, values: _run(
-            cases.get(int(values[selector]), default), thread, values
-        )
+        return stmt.exprs, lambda thread, values: _run(cases.get(int(values[selector]), default), thread, values)
 
     def _group(self, stmt: StmtGroup) -> Compiled:
         body = self._block(stmt.body)
@@ -178,9 +176,7 @@ class Program:
         operands = self._operands(stmt)
 
         def run(thread: Thread, values: list[Any]) -> None:
-            thread.launch(
-                stmt, [int(values[slot]) for slot in operands[:3]], [values[s] for s in operands[3:]]
-            )
+            thread.launch(stmt, [int(values[slot]) for slot in operands[:3]], [values[s] for s in operands[3:]])
 
         return stmt.exprs, run
 

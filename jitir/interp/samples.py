@@ -76,17 +76,13 @@ def samples(program: Program, count: int, seed: int) -> Iterator[Sample]:
         yield sample
 
 
-def _fit_to_grid(
-    program: Program, sample: Sample, names: dict[str, Symbol], number: int, rng: random.Random
-) -> None:
+def _fit_to_grid(program: Program, sample: Sample, names: dict[str, Symbol], number: int, rng: random.Random) -> None:
     """A group's index lies below the count of groups, which the parameters may fix."""
     name_of = {symbol: name for name, symbol in names.items()}
     for axis in range(3):
         index, count = (name_of.get(grid_var(kind, axis)) for kind in ("group_id", "group_count"))
         if program.kernel.grid and (index or count):
-            groups = max(
-                int(program.evaluate(program.kernel.grid[axis], realised(program, sample, names))), 1
-            )
+            groups = max(int(program.evaluate(program.kernel.grid[axis], realised(program, sample, names))), 1)
         elif count and index:
             groups = sample[count]
         else:
@@ -113,9 +109,7 @@ def realised(program: Program, sample: Sample, names: dict[str, Symbol]) -> dict
         if (param.shape or param.strides) and isinstance(param.symbol, Buffer) and param.symbol.elem:
             pointer, extents = inputs[param.symbol], list(declared_extents(program, param, inputs))
             for kind, axis, value in extents:
-                (pointer.shape if kind == "size" else pointer.strides)[axis] = min(
-                    max(value, 0), (1 << 31) - 1
-                )
+                (pointer.shape if kind == "size" else pointer.strides)[axis] = min(max(value, 0), (1 << 31) - 1)
                 if kind == "size":
                     pointer.strides = [min(stride, (1 << 31) - 1) for stride in dense_strides(pointer.shape)]
             if param.shape and None not in param.shape:

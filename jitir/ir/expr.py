@@ -7,7 +7,7 @@ import itertools
 import operator
 from collections.abc import Callable, Container, Iterable, Sequence
 from functools import reduce
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self, TypeVar
 
 import attrs
 
@@ -31,6 +31,12 @@ SYMBOLS = ((1 << _SYMBOL_BITS) - 1) << _FLAG_BITS
 
 SHALLOW = 48  # Recursion through an expression this deep is always safe.
 _serial = itertools.count()
+_Node = TypeVar("_Node")
+
+
+def _node(cls: type[_Node]) -> type[_Node]:
+    """Nodes are built by `__new__`, which may return one that exists, so attrs writes no `__init__`."""
+    return attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)(cls)
 
 
 def _operator(op: Op, reflected: bool = False) -> Callable[[Expr, Operand], Expr]:
@@ -43,7 +49,7 @@ def _operator(op: Op, reflected: bool = False) -> Callable[[Expr, Operand], Expr
     return apply_reflected if reflected else apply
 
 
-@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+@_node
 class Expr:
     """Base of all expressions. Operators build nodes; `==` is identity, so use `eq` and `ne`."""
 
@@ -102,13 +108,14 @@ class Expr:
         return unflatten, (flatten(self),)
 
     def _arguments(self) -> tuple[Any, ...]:
-        return tuple(getattr(self, field.name) for field in attrs.fields(type(self)) if field.init)
+        cls: Any = type(self)
+        return tuple(getattr(self, field.name) for field in attrs.fields(cls) if field.init)
 
 
 Operand = Expr | int | float
 
 
-def _finish(cls: type, type_: Type, children: tuple[Expr, ...], flags: int, **fields: object) -> Any:
+def _finish(cls: type[_Node], type_: Type, children: tuple[Expr, ...], flags: int, **fields: object) -> _Node:
     node = _DRAFTS[cls]()
     depth = 0
     for child in children:
@@ -119,7 +126,7 @@ def _finish(cls: type, type_: Type, children: tuple[Expr, ...], flags: int, **fi
     for name, value in fields.items():
         setattr(node, name, value)
     node.__class__ = cls
-    return node
+    return node  # type: ignore[no-any-return]
 
 
 def _known(key: tuple[Any, ...]) -> Any:
@@ -139,28 +146,32 @@ def require_index(operand: Expr, role: str) -> None:
         raise IRTypeError(f"{role} must be a scalar integer, not {operand.type}")
 
 
-@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+@_node
 class Symbol(Expr):
     """A variable or a buffer. Each is its own object, whatever its name."""
 
     name: str
 
     @classmethod
-    def _make(cls, name: str, type_: Type, **fields: object) -> Any:
+    def _make(cls, name: str, type_: Type, **fields: object) -> Self:
         if not isinstance(name, str) or not name:
             raise IRTypeError(f"a name must be a string that is not empty, got {name!r}")
         bit = 1 << (_FLAG_BITS + next(_serial) % _SYMBOL_BITS)
         return _finish(cls, type_, (), bit, name=name, **fields)
 
+    def twin(self) -> Self:
+        """A new symbol with the same name and type."""
+        return type(self)(*self._arguments())
 
-@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+
+@_node
 class Var(Symbol):
     type: Type
 
     def __new__(cls, name: str, type: Type = s32) -> Var:
         if not isinstance(type, Type) or type is ptr:
             raise IRTypeError(f"variable {name} needs a value type, got {type!r}")
-        return cls._make(name, type)  # type: ignore[no-any-return]
+        return cls._make(name, type)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (grid_var, GRID_VARS[self]) if self in GRID_VARS else (Var, (self.name, self.type))
@@ -172,7 +183,7 @@ class Space(enum.Enum):
     GLOBAL = "global"
 
 
-@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+@_node
 class Buffer(Symbol):
     """Memory of `size` bytes. A parameter or a view has no size, but may have an element type and a rank."""
 
@@ -190,10 +201,10 @@ class Buffer(Symbol):
             raise IRTypeError(f"buffer {name} cannot have elements of {elem}")
         if rank < 1:
             raise IRTypeError(f"buffer {name} needs at least one axis")
-        return cls._make(name, ptr, size=size, space=space, elem=elem, rank=rank)  # type: ignore[no-any-return]
+        return cls._make(name, ptr, size=size, space=space, elem=elem, rank=rank)
 
 
-@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+@_node
 class Imm(Expr):
     """A scalar constant. Floats are rounded to their type, and told apart by their bits."""
 
@@ -217,11 +228,9 @@ class Imm(Expr):
         if node is not None:
             return node
         if type_.lanes != 1 or type_ is ptr or not type_.lo <= bits <= type_.hi:
-            raise IRTypeError(
-                f"{bits if bits.bit_length() < 99 else 'a huge number'} is not a value of {type_}"
-            )
+            raise IRTypeError(f"{bits if bits.bit_length() < 99 else 'a huge number'} is not a value of {type_}")
         value = bits_to_float(bits, type_) if type_.is_float else bits
-        return publish(key, _finish(Imm, type_, (), 0, value=value, bits=bits))  # type: ignore[no-any-return]
+        return publish(key, _finish(Imm, type_, (), 0, value=value, bits=bits))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Imm.from_bits, (self.bits, self.type)
@@ -246,7 +255,7 @@ def as_expr(value: Operand, beside: Type = s32) -> Expr:
     return Imm(value if hasattr(value, "__index__") else float(value))
 
 
-@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+@_node
 class Unary(Expr):
     """Minus on a number, and `not` on a mask."""
 
@@ -261,13 +270,13 @@ class Unary(Expr):
         _require_exprs(a)
         if op is not Op.NEG:
             raise IRTypeError(f"{op.value} does not take one operand")
-        return publish(key, _finish(cls, ops.negated_type(a.type), (a,), COMPUTES, op=op, a=a))  # type: ignore[no-any-return]
+        return publish(key, _finish(cls, ops.negated_type(a.type), (a,), COMPUTES, op=op, a=a))
 
     def with_children(self, children: Sequence[Expr]) -> Expr:
         return Unary(self.op, children[0])
 
 
-@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+@_node
 class Binary(Expr):
     op: Op
     a: Expr
@@ -304,9 +313,7 @@ class Binary(Expr):
         node = _binary(Binary, self.op, a, b)
         if node.type is not self.type and a.type is self.a.type and b.type is self.b.type:
             # The type of a bitwise operator depends on whether `b` is constant. A rewrite must not change it.
-            return _binary(
-                Binary, self.op, cast(self.type.x(a.type.lanes), a), cast(self.type.x(b.type.lanes), b)
-            )
+            return _binary(Binary, self.op, cast(self.type.x(a.type.lanes), a), cast(self.type.x(b.type.lanes), b))
         return node
 
 
@@ -331,7 +338,7 @@ def _signature(op: Op, a: Expr, b: Expr) -> tuple[Type, int]:
     return type_, flags
 
 
-@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+@_node
 class Ternary(Expr):
     """`mad(a, b, c)` is `a + b * c`, and `add3(a, b, c)` is `a + (b + c)`."""
 
@@ -349,7 +356,7 @@ class Ternary(Expr):
         if op not in ops.TERNARY:
             raise IRTypeError(f"{op.value} does not take three operands")
         type_ = common_type(a.type, common_type(b.type, c.type))
-        return publish(key, _finish(cls, type_, (a, b, c), COMPUTES, op=op, a=a, b=b, c=c))  # type: ignore[no-any-return]
+        return publish(key, _finish(cls, type_, (a, b, c), COMPUTES, op=op, a=a, b=b, c=c))
 
     def expanded(self) -> Binary:
         """The two binary operations that define this one."""
@@ -359,7 +366,7 @@ class Ternary(Expr):
         return Ternary(self.op, *children)
 
 
-@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+@_node
 class Cast(Expr):
     """A conversion of value. It also packs and unpacks masks, and gives a pointer's address."""
 
@@ -376,13 +383,13 @@ class Cast(Expr):
         if a.type is ptr and buffer_of(a).space is not Space.GLOBAL:
             raise IRTypeError(f"{buffer_of(a).name} has no address: it is not in global memory")
         flags = COMPUTES if type.is_bool != a.type.is_bool else 0
-        return publish(key, _finish(cls, type, (a,), flags, a=a))  # type: ignore[no-any-return]
+        return publish(key, _finish(cls, type, (a,), flags, a=a))
 
     def with_children(self, children: Sequence[Expr]) -> Expr:
         return Cast(self.type, children[0])
 
 
-@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+@_node
 class Select(Expr):
     """Per lane, `a` where `cond` holds and else `b`. All three are evaluated."""
 
@@ -400,13 +407,13 @@ class Select(Expr):
             raise IRTypeError(f"the condition of a select must be bool, not {cond.type}")
         type_ = ops.choice_type(a.type, b.type)
         type_ = type_.x(common_lanes(type_, cond.type))
-        return publish(key, _finish(cls, type_, (cond, a, b), COMPUTES, cond=cond, a=a, b=b))  # type: ignore[no-any-return]
+        return publish(key, _finish(cls, type_, (cond, a, b), COMPUTES, cond=cond, a=a, b=b))
 
     def with_children(self, children: Sequence[Expr]) -> Expr:
         return Select(*children)
 
 
-@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+@_node
 class Shuffle(Expr):
     """Lane `k` is lane `indices[k]` of the parts laid end to end."""
 
@@ -426,10 +433,8 @@ class Shuffle(Expr):
         elem = reduce(lambda a, b: a if a is b else ops.choice_type(a, b), (p.type.elem for p in parts))
         if elem is ptr:
             raise IRTypeError("a shuffle cannot hold pointers")
-        made = _finish(
-            cls, elem.x(len(indices)), parts, 0, parts=parts, indices=indices, is_broadcast=available == 1
-        )
-        return publish(key, made)  # type: ignore[no-any-return]
+        made = _finish(cls, elem.x(len(indices)), parts, 0, parts=parts, indices=indices, is_broadcast=available == 1)
+        return publish(key, made)
 
     @property
     def a(self) -> Expr:
@@ -445,7 +450,7 @@ class Shuffle(Expr):
         return Shuffle(children, self.indices)
 
 
-@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+@_node
 class Ptr(Expr):
     """The place `offset` bytes into a buffer."""
 
@@ -459,13 +464,13 @@ class Ptr(Expr):
         if node is not None:
             return node
         check_place(buffer, offset)
-        return publish(key, _finish(cls, ptr, (buffer, offset), 0, buffer=buffer, offset=offset))  # type: ignore[no-any-return]
+        return publish(key, _finish(cls, ptr, (buffer, offset), 0, buffer=buffer, offset=offset))
 
     def with_children(self, children: Sequence[Any]) -> Expr:
         return Ptr(*children)
 
 
-@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+@_node
 class Load(Expr):
     """Lane `k` is read `offset + k * stride` bytes into the buffer. The default stride is dense."""
 
@@ -484,13 +489,13 @@ class Load(Expr):
         inside = isinstance(offset, Imm) and 0 <= offset.bits <= buffer.size - span(type, stride)
         flags = LOADS if inside else LOADS | TRAPS
         made = _finish(cls, type, (buffer, offset), flags, buffer=buffer, offset=offset, stride=stride)
-        return publish(key, made)  # type: ignore[no-any-return]
+        return publish(key, made)
 
     def with_children(self, children: Sequence[Any]) -> Expr:
         return Load(self.type, children[0], children[1], self.stride)
 
 
-@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+@_node
 class Dim(Expr):
     """The `"size"` or the `"stride"`, in elements, of one axis of a buffer."""
 
@@ -506,13 +511,13 @@ class Dim(Expr):
         check_place(buffer, ZERO)
         if kind not in ("size", "stride") or not 0 <= axis < buffer.rank:
             raise IRTypeError(f"{buffer.name} has rank {buffer.rank}, so it has no {kind} of axis {axis}")
-        return publish(key, _finish(cls, s32, (buffer,), 0, buffer=buffer, axis=axis, kind=kind))  # type: ignore[no-any-return]
+        return publish(key, _finish(cls, s32, (buffer,), 0, buffer=buffer, axis=axis, kind=kind))
 
     def with_children(self, children: Sequence[Any]) -> Expr:
         return Dim(children[0], self.axis, self.kind)
 
 
-@attrs.frozen(eq=False, init=False, repr=False, getstate_setstate=False)
+@_node
 class Apply(Expr):
     """A pure function from the registry, with constant options."""
 
@@ -529,7 +534,7 @@ class Apply(Expr):
         if any(arg.type is ptr for arg in args):
             raise IRTypeError(f"{name} is a pure function, so it cannot take a pointer")
         type_ = function_named(name).result_type([arg.type for arg in args], options)
-        return publish(key, _finish(cls, type_, args, COMPUTES, name=name, args=args, options=options))  # type: ignore[no-any-return]
+        return publish(key, _finish(cls, type_, args, COMPUTES, name=name, args=args, options=options))
 
     def with_children(self, children: Sequence[Expr]) -> Expr:
         return Apply(self.name, children, self.options)
@@ -541,9 +546,7 @@ _BinaryDraft = _DRAFTS[Binary]
 
 ZERO, ONE, TRUE, FALSE = Imm(0), Imm(1), Imm(True), Imm(False)
 GRID_VARS: dict[Expr, tuple[str, int]] = {
-    Var(f"{kind}{axis}"): (kind, axis)
-    for kind in ("group_id", "group_count", "thread_id")
-    for axis in range(3)
+    Var(f"{kind}{axis}"): (kind, axis) for kind in ("group_id", "group_count", "thread_id") for axis in range(3)
 }
 _GRID_VAR_OF = {key: var for var, key in GRID_VARS.items()}
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import weakref
 from _weakref import _remove_dead_weakref  # type: ignore[attr-defined]
-from typing import Any
+from typing import Any, TypeVar
+
+_Node = TypeVar("_Node")
 
 
 class Entry(weakref.ref[Any]):
@@ -21,13 +23,13 @@ def forget(entry: Entry, table: Any = TABLE, remove: Any = _remove_dead_weakref)
     remove(table, entry.key)
 
 
-def publish(key: tuple[Any, ...], node: Any) -> Any:
+def publish(key: tuple[Any, ...], node: _Node) -> _Node:
     """Enter a finished node, and return it, or the equal one that another thread entered first."""
     entry = Entry(node, forget)
     entry.key = key
     while (found := TABLE.setdefault(key, entry)) is not entry:
         if (winner := found()) is not None:
-            return winner
+            return winner  # type: ignore[no-any-return]
         forget(found)
     return node
 

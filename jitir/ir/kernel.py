@@ -123,6 +123,11 @@ class Module:
         if len(set(names)) != len(names):
             raise IRTypeError(f"two kernels of a module have one name: {', '.join(names)}")
 
+    def with_target(
+        self, target: Target | str | None = None, regs: int | None = None, reserved: int | None = None
+    ) -> Module:
+        return Module([kernel.with_target(target, regs, reserved) for kernel in self.kernels], self.host)
+
     def kernel_named(self, name: str) -> Kernel:
         for kernel in self.kernels:
             if kernel.name == name:

@@ -37,9 +37,7 @@ def message_named(name: str) -> Message:
     fills = op == "load" and "nofill" not in words
     if words[0] == "lanes":
         if is_2d or op not in _OWN_OPS or len(words) < 2 or words[2:] not in ([], ["nofill"]):
-            raise IRTypeError(
-                f"{name} is not a send: expected OP.lanes.TYPE, with OP one of {', '.join(_OWN_OPS)}"
-            )
+            raise IRTypeError(f"{name} is not a send: expected OP.lanes.TYPE, with OP one of {', '.join(_OWN_OPS)}")
         type_ = parse_type(words[1])
         if type_.is_bool:
             raise IRTypeError(f"memory cannot hold {type_}")

@@ -359,15 +359,11 @@ class Send(Stmt):
     @property
     def slot_bytes(self) -> int:
         """The bytes that one address takes in a header."""
-        return (
-            HEADER_2D_BYTES if self.message.is_2d else 4 if buffer_of(self.memory).space is Space.SLM else 8
-        )
+        return HEADER_2D_BYTES if self.message.is_2d else 4 if buffer_of(self.memory).space is Space.SLM else 8
 
     @property
     def exprs(self) -> tuple[Expr, ...]:
-        return tuple(
-            [e for e in (self.memory, self.address, self.data, self.mask, *self.extra) if e is not None]
-        )
+        return tuple([e for e in (self.memory, self.address, self.data, self.mask, *self.extra) if e is not None])
 
     @property
     def writes(self) -> tuple[Buffer, ...]:
@@ -424,9 +420,7 @@ class View(Stmt):
             require_index(operand, "a size or stride")
         view, parent = self.buffer, self.parent
         if parent.space is Space.REGISTER or view.space is not parent.space or view.elem is None or view.size:
-            raise IRTypeError(
-                f"{view.name} must have an element type, no size, and its parent's SLM or global space"
-            )
+            raise IRTypeError(f"{view.name} must have an element type, no size, and its parent's SLM or global space")
         if len(self.sizes) != view.rank or len(self.strides) not in (0, view.rank):
             raise IRTypeError(f"{view.name} has rank {view.rank}, so it needs that many sizes and strides")
 

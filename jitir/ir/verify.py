@@ -53,9 +53,7 @@ class _Verifier:
                 blocks = [needs[child] for child in node.children]
                 needs[node] = max(blocks, default=0) if self.open.issuperset(blocks) else -1
             if needs[expr] not in self.open:
-                stale = next(
-                    n for n in postorder((expr,)) if isinstance(n, Symbol) and needs[n] not in self.open
-                )
+                stale = next(n for n in postorder((expr,)) if isinstance(n, Symbol) and needs[n] not in self.open)
                 raise VerifyError(f"{stale.name} is used outside its scope", loc)
 
     def block(self, body: Seq, counter: Symbol | None, loc: Location | None) -> None:
@@ -84,9 +82,7 @@ class _Verifier:
         if kernel is None:
             raise VerifyError(f"there is no kernel named {stmt.kernel}", stmt.loc)
         if len(stmt.args) != len(kernel.params):
-            raise VerifyError(
-                f"{kernel.name} takes {len(kernel.params)} arguments, got {len(stmt.args)}", stmt.loc
-            )
+            raise VerifyError(f"{kernel.name} takes {len(kernel.params)} arguments, got {len(stmt.args)}", stmt.loc)
         for arg, param in zip(stmt.args, kernel.params):
             if _kind(arg) != _kind(param.symbol):
                 raise VerifyError(f"{param.symbol.name} is {_kind(param.symbol)}, got {_kind(arg)}", stmt.loc)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import Any, ClassVar, Self, overload
+from typing import Any, ClassVar, Self, TypeVar, overload
 
 import attrs
 
@@ -13,8 +13,9 @@ from jitir.ir.kernel import Kernel, Module
 from jitir.ir.stmt import STMT_CLASSES, Seq, Stmt
 
 Node = Expr | Stmt | Kernel | Module
+_Whole = TypeVar("_Whole", bound=Stmt | Kernel | Module)
 
-_METHOD_NAMES = {
+_METHOD_NAMES: dict[type, str] = {
     cls: "visit" + re.sub("([A-Z])", r"_\1", cls.__name__).lower()
     for cls in (*EXPR_CLASSES, *STMT_CLASSES, Kernel, Module)
 }
@@ -31,9 +32,7 @@ class _Walker:
         for name in vars(cls):
             if name.startswith("visit_") and name not in names:
                 raise TypeError(f"{cls.__name__}.{name} matches no node; the choices are {sorted(names)}")
-        cls._methods = {
-            node: getattr(cls, name) for node, name in _METHOD_NAMES.items() if hasattr(cls, name)
-        }
+        cls._methods = {node: getattr(cls, name) for node, name in _METHOD_NAMES.items() if hasattr(cls, name)}
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
@@ -108,11 +107,13 @@ class Mutator(_Walker):
                 self._descend(node)
             result = memo[node] = self._methods[node.__class__](self, node)
             if result is None:
-                raise TypeError(
-                    f"{type(self).__name__}.{_METHOD_NAMES[type(node)]} must return an expression"
-                )
+                raise TypeError(f"{type(self).__name__}.{_METHOD_NAMES[type(node)]} must return an expression")
         return result
 
+    @overload
+    def generic_visit(self, node: Expr) -> Expr: ...
+    @overload
+    def generic_visit(self, node: _Whole) -> _Whole: ...
     def generic_visit(self, node: Any) -> Any:
         if isinstance(node, Expr):
             if not node.children:

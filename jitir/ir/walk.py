@@ -76,7 +76,7 @@ def substitute(root: _Tree, replacements: Mapping[Any, Operand]) -> _Tree:
 class _Cloner(Substituter):
     def _rebind(self, stmt: Any) -> Stmt:
         old = stmt.binds
-        new = attrs.evolve(old)
+        new = old.twin()
         self.replace(old, new)
         changes = {"var" if isinstance(old, Var) else "buffer": new}
         return attrs.evolve(self.generic_visit(stmt), **changes)  # type: ignore[no-any-return]
@@ -107,8 +107,6 @@ def without_unused_lets(kernel: Kernel) -> Kernel:
                 kept.append(stmt.with_blocks([pruned(inner) for inner in stmt.blocks]))
                 used.update(postorder(stmt.exprs, used))
         kept.reverse()
-        return (
-            body if len(kept) == len(body.stmts) and all(map(operator.is_, kept, body.stmts)) else Seq(kept)
-        )
+        return body if len(kept) == len(body.stmts) and all(map(operator.is_, kept, body.stmts)) else Seq(kept)
 
     return kernel.with_body(pruned(kernel.body))

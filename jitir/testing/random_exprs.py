@@ -128,9 +128,7 @@ class ExprMaker:
         if kind in (6, 7, 8):
             return self._remember(self.mask(lanes, depth - 1) & self.mask(lanes, depth - (kind < 8)))
         if kind == 9:
-            return Binary(
-                self.pick((Op.OR, Op.OR, Op.XOR)), self.mask(lanes, depth - 1), self.mask(lanes, depth - 1)
-            )
+            return Binary(self.pick((Op.OR, Op.OR, Op.XOR)), self.mask(lanes, depth - 1), self.mask(lanes, depth - 1))
         if kind == 10:
             return -self.mask(lanes, depth - 1)
         if kind == 11:
@@ -144,12 +142,8 @@ class ExprMaker:
     def _bounds(self, lanes: int, kind: int) -> Expr:
         x = self.leaf() + self.leaf() * self.pick(_SMALL) if self.choose(3) else self.integer(1)
         limit = Imm(self.pick(_SMALL)) if self.choose(4) < 3 else self.leaf()
-        common = (
-            self.pick((u32, s64)) if self.chance(8) else s64 if 64 in (x.type.bits, limit.type.bits) else s32
-        )
-        x, limit = (
-            cast(common, side) if side.type.bits >= 32 or common is u32 else side for side in (x, limit)
-        )
+        common = self.pick((u32, s64)) if self.chance(8) else s64 if 64 in (x.type.bits, limit.type.bits) else s32
+        x, limit = (cast(common, side) if side.type.bits >= 32 or common is u32 else side for side in (x, limit))
         x = broadcast(x, lanes)
         if lanes > 1 and self.choose(3):
             x = x + self.ramp(lanes)
@@ -163,9 +157,5 @@ class ExprMaker:
         kind = self.choose(6) if depth > 0 else self.choose(3)
         if kind < 3:
             known = self._known(lambda type_: type_ is f32) if kind else None
-            return (
-                Cast(f32, self.leaf()) if kind == 2 else Imm(self.pick(_FLOATS)) if known is None else known
-            )
-        return Binary(
-            self.pick((Op.ADD, Op.ADD, Op.MUL, Op.SUB, Op.MAX)), self.real(depth - 1), self.real(depth - 1)
-        )
+            return Cast(f32, self.leaf()) if kind == 2 else Imm(self.pick(_FLOATS)) if known is None else known
+        return Binary(self.pick((Op.ADD, Op.ADD, Op.MUL, Op.SUB, Op.MAX)), self.real(depth - 1), self.real(depth - 1))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from jitir.analysis.registers import peak_bytes
 from jitir.ir.expr import LOADS, Buffer, Cast, Expr, Imm, Load, Ptr, Space, Var, cast
@@ -62,7 +63,7 @@ class KernelMaker(ExprMaker):
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        lists = (self.values, self.readable, self.counters, self.headers, self.addresses)
+        lists: tuple[list[Any], ...] = (self.values, self.readable, self.counters, self.headers, self.addresses)
         marks = [len(items) for items in lists]
         yield
         for items, mark in zip(lists, marks):
@@ -114,13 +115,7 @@ class KernelMaker(ExprMaker):
 
     def store(self) -> list[Stmt]:
         lanes = self.pick((1, 1, 8))
-        value = (
-            self.real()
-            if lanes == 1 and self.chance(6)
-            else self.integer()
-            if lanes == 1
-            else self.lanes(lanes)
-        )
+        value = self.real() if lanes == 1 and self.chance(6) else self.integer() if lanes == 1 else self.lanes(lanes)
         mask = self.mask(lanes) if self.chance(3) else None
         offset = cast(s32, self.index(0)) if self.choose(2) else Imm(0)
         return [Store(self.out, offset, value, mask=mask, fill=self.chance(4))]
@@ -136,9 +131,7 @@ class KernelMaker(ExprMaker):
             return [Store(self.readable[-1], 0, cast(s32, self.leaf()))]
         if kind == 3:
             return [Call("barrier")]
-        message = lanes_message(
-            self.pick(("load", "store", "atomic_add")), s32.x(8), fills=not self.chance(3)
-        )
+        message = lanes_message(self.pick(("load", "store", "atomic_add")), s32.x(8), fills=not self.chance(3))
         return [Send(message, self.src, cast(s32.x(8), self.lanes(8)), self.data, self.optional_mask(8))]
 
     def address(self) -> Expr:
@@ -147,15 +140,13 @@ class KernelMaker(ExprMaker):
             return self.pick(self.addresses) + self.pick((64, 0, 1024, -256))
         base = Cast(u64, self.src)
         offset = self.index()
-        self.addresses.append(self.pick((lambda: offset + base, lambda: base + offset + self.index(0)))())
+        self.addresses.append(base + offset + self.index(0) if self.choose(2) else offset + base)
         return cast(u64, self.addresses[-1])
 
     def send(self, name: str, header: Expr, mask: Expr | None, memory: Buffer | None = None) -> Send:
         op = self.pick(("load", "prefetch", "store"))
         data = None if op == "prefetch" else Ptr(self.data, 0)
-        return Send(
-            message_named(op + name), self.src if memory is None else memory, header, data, mask, (None,) * 3
-        )
+        return Send(message_named(op + name), self.src if memory is None else memory, header, data, mask, (None,) * 3)
 
     def block_sends(self) -> list[Stmt]:
         stmts: list[Stmt] = []
@@ -174,9 +165,7 @@ class KernelMaker(ExprMaker):
             return [self.send(".dwordx8", self.lanes(8), self.optional_mask(8))]
         parts, header = 1 + self.choose(2), Buffer(self.name("h"), 128)
         base, ramp = broadcast(self.address(), 8), self.ramp(8)
-        stores = [
-            Store(header, 64 * part, cast(u64.x(8), base + (ramp + 32 * part))) for part in range(parts)
-        ]
+        stores = [Store(header, 64 * part, cast(u64.x(8), base + (ramp + 32 * part))) for part in range(parts)]
         return [
             Alloc(header),
             *stores,
@@ -189,7 +178,7 @@ class KernelMaker(ExprMaker):
         op = self.pick(("load", "prefetch", "store"))
         for number in range(1 + self.choose(4)):
             header = Buffer(self.name("h"), 64)
-            fields = (
+            fields: tuple[Expr | int, ...] = (
                 1023,
                 56,
                 1023,
@@ -200,9 +189,7 @@ class KernelMaker(ExprMaker):
             stmts += [Alloc(header), Store(header, 0, cast(u64, address))]
             stmts += [Store(header, 8 + 4 * at, field) for at, field in enumerate(fields)]
             data = None if op == "prefetch" else Ptr(self.data, 0)
-            stmts.append(
-                Send(message_named(f"{op}_2d.bf16.1x8x32"), self.src, header, data, mask, (None,) * 3)
-            )
+            stmts.append(Send(message_named(f"{op}_2d.bf16.1x8x32"), self.src, header, data, mask, (None,) * 3))
         return stmts
 
     def counter(self) -> list[Stmt]:

@@ -198,17 +198,13 @@ def _closed(opener: str, items: list[Any], closer: str, scope: Mapping[str, Expr
         return Dim(items[0], _constant(items[1]), name)
     if name in ("group_id", "group_count", "thread_id"):
         return grid_var(name, _constant(items[0]))
-    raise ParseError(
-        f"{name} takes a scalar" if name.startswith("bcast") else f"unknown function {name[:80]}"
-    )
+    raise ParseError(f"{name} takes a scalar" if name.startswith("bcast") else f"unknown function {name[:80]}")
 
 
 def _indexed(name: str, items: list[Any], closer: str, scope: Mapping[str, Expr]) -> Expr:
     base: Any = scope.get(name)
     if base is None or len(items) != 1:
-        raise ParseError(
-            f"{name or '['} is not defined here" if base is None else f"{name}[] takes one index"
-        )
+        raise ParseError(f"{name or '['} is not defined here" if base is None else f"{name}[] takes one index")
     if closer != "]":
         type_name, _, stride = closer[2:].rstrip(">").partition("<")
         return Load(parse_type(type_name), base, items[0], int(stride) if stride else None)

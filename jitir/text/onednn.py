@@ -94,7 +94,7 @@ def find_stages(lines: list[Line], file: str) -> list[list[Stage]]:
 def _scan_plain(lines: list[Line], file: str) -> tuple[list[Stage], list[Line]]:
     stages, configs = [Stage(file, 1, "input")], []
     for number, raw in lines:
-        line, stage = raw.strip(), stages[-1]
+        line, stage = " ".join(raw.split()), stages[-1]
         if line.startswith("Exec config:"):
             configs.append((number, line))
         elif heading := _HEADING.match(line):
@@ -114,9 +114,9 @@ def _scan_log(lines: list[Line], file: str) -> tuple[list[Stage], list[Line]]:
         prefix = _PREFIX.search(raw)
         if not prefix:
             continue
-        line = raw[prefix.end() :].strip()
+        line = " ".join(raw[prefix.end() :].split())
         if line.startswith("Exec config:"):
-            configs.append((number, line))
+            configs += [(number, line)] * (number < len(lines))  # The last line may have lost digits.
         elif prefix[1] != "TRACE" or prefix[2]:
             continue
         elif heading := _HEADING.match(line):

@@ -52,13 +52,9 @@ def _rule(pattern: str) -> Callable[[str], re.Match[str] | None]:
 _VERSION = _rule(rf"jitir~({_INT})")
 _KERNEL = _rule(r"(kernel|host)~(\w+) \{")
 _LET = _rule(rf"({NAME})\.({TYPE_PATTERN}){_ASSIGN}(.*)")
-_ALLOC = _rule(
-    rf"alloc~({NAME})\[({_INT})\](?:\(mem_usage: [0-9]+\))?(?:~(reg|slm))?(?:~of~({TYPE_PATTERN}))?"
-)
+_ALLOC = _rule(rf"alloc~({NAME})\[({_INT})\](?:\(mem_usage: [0-9]+\))?(?:~(reg|slm))?(?:~of~({TYPE_PATTERN}))?")
 _CALL = re.compile(rf"({CALL_NAME_PATTERN})\((.*)\)\s*({SUFFIX_PATTERN})?", re.ASCII).fullmatch
-_FOR = _rule(
-    rf"for \( ({NAME})(?:\.({TYPE_PATTERN}))? =(.*); \1 <(.*); \1 \+=(.*)\) (?:\[unroll: ({_INT})\] )?\{{"
-)
+_FOR = _rule(rf"for \( ({NAME})(?:\.({TYPE_PATTERN}))? =(.*); \1 <(.*); \1 \+=(.*)\) (?:\[unroll: ({_INT})\] )?\{{")
 _BRANCH = _rule(r"(if|switch) \((.*)\) \{")
 _ELSE = _rule(r"\} else \{")
 _CASE = _rule(rf"case~(-?{_INT}) \{{")
@@ -116,13 +112,12 @@ class KernelParser:
             raise ParseError("this block is not closed", self.blocks[-1].loc)
         self.scope = {param.symbol.name: param.symbol for param in self.params}
         try:
-            for at, self.loc, shape, strides in self.shapes:
+            for at, loc, shape, strides in self.shapes:
+                self.loc = loc
                 shape_, strides_ = (self.exprs(text.replace("?", "(nil)")) for text in (shape, strides))
                 self.params[at] = attrs.evolve(self.params[at], shape=shape_, strides=strides_)
             self.loc, grid = self.grid or (self.blocks[0].loc, "")
-            kernel = Kernel(
-                self.name, self.params, self.blocks[0].stmts, self.target, self.threads, self.exprs(grid)
-            )
+            kernel = Kernel(self.name, self.params, self.blocks[0].stmts, self.target, self.threads, self.exprs(grid))
         except JitirError as error:
             raise ParseError(error.cause, self.loc) from None
         return kernel
@@ -201,10 +196,7 @@ class KernelParser:
             return self.let(Var(match[1], parse_type(match[2])), match[3])
         if match := _ALLOC(line):
             return self.alloc(match)
-        if (
-            line.split(None, 1)[0] in ("param", "target", "threads", "grid", "view", "launch")
-            or line[0] == "$"
-        ):
+        if line.split(None, 1)[0] in ("param", "target", "threads", "grid", "view", "launch") or line[0] == "$":
             return self.jitir_line(line)
         assignment = _ASSIGNMENT.search(line)
         if (match := _CALL(line)) and not (assignment and assignment.start() > match.end(1)):
@@ -260,9 +252,7 @@ class KernelParser:
         value, *rest = _MASK.split(right, 1)
         mask = self.expr(rest[0].removesuffix("[FILL]")) if rest else None
         fill = right.endswith("[FILL]") and bool(rest)
-        return Store(
-            place.buffer, place.offset, self.expr(value), place.type, place.stride, mask, fill, loc=self.loc
-        )
+        return Store(place.buffer, place.offset, self.expr(value), place.type, place.stride, mask, fill, loc=self.loc)
 
     def jitir_line(self, line: str) -> Stmt | None:
         """The lines that oneDNN's text does not have."""
@@ -311,9 +301,7 @@ def _switch(selector: Expr, arms: list[tuple[Any, list[Stmt]]], loc: Location) -
     defaults = [body for value, body in arms if value is None]
     if len(defaults) > 1:
         raise ParseError("a switch has two defaults")
-    return Switch(
-        selector, [arm for arm in arms if arm[0] is not None], defaults[0] if defaults else (), loc=loc
-    )
+    return Switch(selector, [arm for arm in arms if arm[0] is not None], defaults[0] if defaults else (), loc=loc)
 
 
 def _target(name: str, fields: dict[str, str]) -> Target:
@@ -325,9 +313,7 @@ def _target(name: str, fields: dict[str, str]) -> Target:
         elif key == "int64" and value in ("native", "emulated"):
             changes["native_int64"] = value == "native"
         else:
-            raise ParseError(
-                f"a target has grf=N, regs=N, reserved=N and int64=native|emulated, not {key}={value}"
-            )
+            raise ParseError(f"a target has grf=N, regs=N, reserved=N and int64=native|emulated, not {key}={value}")
     return Target(name, **changes) if "grf" in fields else attrs.evolve(target_named(name), **changes)
 
 

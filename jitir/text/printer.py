@@ -217,12 +217,7 @@ class _Printer:
         return ", ".join([missing if expr is None else self.expr(expr) for expr in exprs])
 
     def place(self, buffer: str, offset: Expr, offset_text: str, type_: Type, stride: int) -> str:
-        if (
-            isinstance(offset, Imm)
-            and offset.type is s32
-            and stride * 8 == type_.bits
-            and not offset.bits % type_.size
-        ):
+        if isinstance(offset, Imm) and offset.type is s32 and stride * 8 == type_.bits and not offset.bits % type_.size:
             return f"{buffer}.{type_}({offset.bits // type_.size})"
         return f"{buffer}[{offset_text}].{type_}<{stride}>"
 
@@ -287,11 +282,7 @@ class _Printer:
         lanes = len(node.indices)
         if node.is_broadcast and lanes > 1:
             return f"bcast{lanes}({parts[0]})"
-        if (
-            lanes > 1
-            and node.indices == tuple(range(len(parts)))
-            and all(p.type.lanes == 1 for p in node.parts)
-        ):
+        if lanes > 1 and node.indices == tuple(range(len(parts))) and all(p.type.lanes == 1 for p in node.parts):
             return f"({', '.join(parts)})"
         if lanes == 1 and len(parts) == 1 and isinstance(node.a, Var) and node.a not in GRID_VARS:
             return f"{parts[0]}[{node.indices[0]}]"
@@ -329,9 +320,7 @@ class _OnednnPrinter(_Printer):
         self.line(f"Exec config: {kernel.target.name}, regs: {kernel.target.regs}")
         for symbol in inputs:
             self.line(
-                self.alloc(symbol)
-                if isinstance(symbol, Buffer)
-                else f"{self.expr(symbol)}.{symbol.type} = (nil)"
+                self.alloc(symbol) if isinstance(symbol, Buffer) else f"{self.expr(symbol)}.{symbol.type} = (nil)"
             )
         for stmt in kernel.body.stmts:
             self.stmt(stmt)

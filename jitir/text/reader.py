@@ -7,8 +7,6 @@ import os
 from collections.abc import Sequence
 from typing import TypeVar
 
-import attrs
-
 from jitir.errors import Location, ParseError
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.target import Target
@@ -43,8 +41,7 @@ def read_module(
     reserved: int | None = None,
 ) -> Module:
     """Like `read`, but a file in jitir's style gives all of its kernels and its host, unless one is picked."""
-    module = _module(_read_lines(path), str(path), kernel, after, target)
-    return attrs.evolve(module, kernels=[k.with_target(target, regs, reserved) for k in module.kernels])
+    return _module(_read_lines(path), str(path), kernel, after, target).with_target(target, regs, reserved)
 
 
 def parse(text: str, file: str = "<text>") -> Kernel:
@@ -98,15 +95,11 @@ def _found_stages(lines: list[Line], file: str) -> list[list[Stage]]:
 
 def _pick(kernels: Sequence[_Item], number: int | None, file: str) -> _Item:
     if number is not None and not 1 <= number <= len(kernels):
-        raise ParseError(
-            f"there is no kernel {number}; they count from 1 to {len(kernels)}", Location(file, 0)
-        )
+        raise ParseError(f"there is no kernel {number}; they count from 1 to {len(kernels)}", Location(file, 0))
     return kernels[-1 if number is None else number - 1]
 
 
-def _module(
-    lines: list[Line], file: str, kernel: int | None, after: str | None, target: Target | str | None
-) -> Module:
+def _module(lines: list[Line], file: str, kernel: int | None, after: str | None, target: Target | str | None) -> Module:
     if _has_version(lines):
         if after is not None:
             raise ParseError("this is jitir's own text, which has no stages to pick from", Location(file, 0))
@@ -120,6 +113,4 @@ def _module(
         if stage.name == after.removesuffix(":1"):
             return Module([stage.parse(target)])
     names = ", ".join(stage.name for stage in options)
-    raise ParseError(
-        f"the kernel has no stage after {after}; it has {names}", Location(file, options[0].line)
-    )
+    raise ParseError(f"the kernel has no stage after {after}; it has {names}", Location(file, options[0].line))

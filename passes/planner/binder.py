@@ -83,9 +83,7 @@ class Binder:
 
     def _latest_definitions(self) -> dict[Expr, int]:
         """For each node, the last statement that defines a symbol in it."""
-        floors: dict[Expr, int] = {
-            s: place.at for place in self.outline.places if (s := place.stmt.binds) is not None
-        }
+        floors: dict[Expr, int] = {s: place.at for place in self.outline.places if (s := place.stmt.binds) is not None}
         for node in self._order:
             floor = floors.get(node, -1)
             for child in node.children:
@@ -151,11 +149,7 @@ class Binder:
         uses: dict[Expr, _Uses] = {}
         for place, expr in self._roots:
             runs, stmt = place.block.runs or _NEVER, place.stmt
-            stored = (
-                isinstance(stmt, Store)
-                and expr is stmt.value
-                and not self.outline.data.holds_data(stmt.buffer)
-            )
+            stored = isinstance(stmt, Store) and expr is stmt.value and not self.outline.data.holds_data(stmt.buffer)
             _add(uses, expr, runs, place, place, runs * self.costs.move(expr.type) if stored else 0)
         bindings: dict[Expr, Binding] = {}
         for node in reversed(self._order):
@@ -169,9 +163,7 @@ class Binder:
             relabels = node.__class__ is Cast and not self.costs.own(node)
             for child in node.children:
                 if child.children:
-                    spread = (
-                        node.type.bits == 64 > child.type.bits and child.type.lanes > 1 and child.is_const
-                    )
+                    spread = node.type.bits == 64 > child.type.bits and child.type.lanes > 1 and child.is_const
                     _add(uses, child, runs, first, last, runs * (relabels or spread))
                     if node.__class__ is Shuffle and child.type.lanes > 1:
                         uses[child].essential = True
@@ -235,12 +227,8 @@ class Binder:
                 children = tuple([new[child] for child in node.children])
                 value = node if children == node.children else node.with_children(children)
                 inner = children[0]
-                if (
-                    value.__class__ is inner.__class__ is Cast
-                    and value.type.is_bool
-                    and inner.a.type is value.type
-                ):  # type: ignore[attr-defined]
-                    value = inner.a  # type: ignore[attr-defined]  # A mask that got no let need not be packed.
+                if value.__class__ is inner.__class__ is Cast and value.type.is_bool and inner.a.type is value.type:
+                    value = inner.a  # A mask that got no let need not be packed.
                 if (binding := bindings.get(node)) is not None:
                     var = Var(binding.name, node.type)
                     binding.saves = binding.saved_runs * self.costs.expr(value) - binding.copies
@@ -258,9 +246,7 @@ class Binder:
                     stmts += _in_scope_order(lets.get(place, []), self.allocs.floating.get(place, []))
                 if place in changed:
                     stmt = stmt.with_exprs([new.get(expr, expr) for expr in place.exprs])
-                stmts.append(
-                    stmt.with_blocks([rebuilt(inner) for inner in place.blocks]) if place.blocks else stmt
-                )
+                stmts.append(stmt.with_blocks([rebuilt(inner) for inner in place.blocks]) if place.blocks else stmt)
             return Seq(stmts)
 
         return Measured(self.outline.kernel.with_body(rebuilt(self.outline.root))), variables

@@ -17,9 +17,7 @@ from jitir.ir.walk import free_vars
 from jitir.passes.planner.steps import Field, Header
 
 Contents = dict[Field, Sum]
-Growth = dict[
-    tuple[Buffer, Field], Sum | None
-]  # What one trip adds to a cell; None if it does anything else.
+Growth = dict[tuple[Buffer, Field], Sum | None]  # What one trip adds to a cell; None if it does anything else.
 
 
 def _field(offset: Expr, type_: Type, stride: int) -> Field | None:
@@ -81,9 +79,7 @@ class Cells:
     def saved(self, place: Place) -> dict[Expr, Contents]:
         """A copy of the buffers that a branch stores to."""
         stmts = (inner.stmt for inner in self.outline.places[place.at : place.end + 1])
-        return self.copied(
-            {s.buffer: {} for s in stmts if isinstance(s, Store) and s.buffer in self.contents}
-        )
+        return self.copied({s.buffer: {} for s in stmts if isinstance(s, Store) and s.buffer in self.contents})
 
     def copied(self, like: dict[Expr, Contents]) -> dict[Expr, Contents]:
         return {buffer: dict(self.contents[buffer]) for buffer in like}
@@ -91,9 +87,7 @@ class Cells:
     def restore(self, *states: dict[Expr, Contents]) -> None:
         """Keep what all of the states agree on."""
         for buffer, first in states[0].items():
-            self.contents[buffer] = {
-                f: v for f, v in first.items() if all(s[buffer].get(f) == v for s in states)
-            }
+            self.contents[buffer] = {f: v for f, v in first.items() if all(s[buffer].get(f) == v for s in states)}
         self.canon.forget_loads()
 
     def growth(self, block: Block) -> Growth:
@@ -130,9 +124,7 @@ class Cells:
             for symbol in free_vars(value.b)
         ):
             return None
-        step = self.canon.polys.scale(
-            self.canon.converted(value.b, value.type), 1 if value.op is Op.ADD else -1
-        )
+        step = self.canon.polys.scale(self.canon.converted(value.b, value.type), 1 if value.op is Op.ADD else -1)
         return None if step.poly.tied else step
 
     def advance(self, start: dict[Expr, Contents], growth: Growth, trips: Sum | None) -> None:

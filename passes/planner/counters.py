@@ -11,7 +11,7 @@ import attrs
 from jitir.ir.expr import Binary, Expr, Imm, Ternary, Var, postorder
 from jitir.ir.kernel import Kernel
 from jitir.ir.ops import Op
-from jitir.ir.stmt import For, Stmt
+from jitir.ir.stmt import For
 from jitir.ir.types import s32
 from jitir.ir.walk import Substituter, statements
 from jitir.passes.base import Context
@@ -19,33 +19,25 @@ from jitir.passes.base import Context
 
 def _factor(node: Any, counter: Expr) -> int:
     """The constant by which a node multiplies the counter, or 1 for any other use."""
-    is_product = (isinstance(node, Binary) and node.op is Op.MUL) or (
-        isinstance(node, Ternary) and node.op is Op.MAD
-    )
+    is_product = (isinstance(node, Binary) and node.op is Op.MUL) or (isinstance(node, Ternary) and node.op is Op.MAD)
     *others, by = node.children
-    if (
-        is_product
-        and others[-1] is counter
-        and others.count(counter) == 1
-        and isinstance(by, Imm)
-        and by.type is s32
-    ):
+    if is_product and others[-1] is counter and others.count(counter) == 1 and isinstance(by, Imm) and by.type is s32:
         return by.bits
     return 1
 
 
 class _Rescaler(Substituter):
-    def __init__(self, scales: dict[Expr, int]) -> None:
+    def __init__(self, scales: dict[Any, int]) -> None:
         super().__init__()
         self.scales = scales
-        self.new = {counter: attrs.evolve(counter) for counter in scales}
+        self.new = {counter: counter.twin() for counter in scales}
         for counter, new in self.new.items():
             self.replace(counter, new)
 
-    def visit_binary(self, node: Any) -> Expr:
+    def visit_binary(self, node: Any) -> Any:
         counter = node.children[-2]
         if counter not in self.scales:
-            return self.generic_visit(node)  # type: ignore[no-any-return]
+            return self.generic_visit(node)
         by, new = node.children[-1].bits // self.scales[counter], self.new[counter]
         if isinstance(node, Binary):
             return new if by == 1 else new * by
@@ -54,21 +46,19 @@ class _Rescaler(Substituter):
 
     visit_ternary = visit_binary
 
-    def visit_for(self, loop: Any) -> Stmt:
+    def visit_for(self, loop: Any) -> Any:
         if loop.var not in self.scales:
-            return self.generic_visit(loop)  # type: ignore[no-any-return]
+            return self.generic_visit(loop)
         init, bound, step = (operand.bits * self.scales[loop.var] for operand in loop.exprs)
         return attrs.evolve(
             loop, var=self.new[loop.var], init=init, bound=bound, step=step, body=self.mutate(loop.body)
-        )  # type: ignore[no-any-return]
+        )
 
 
 def rescale_counters(kernel: Kernel, context: Context) -> Kernel:
     stmts = list(statements(kernel))
     loops: dict[Expr, Any] = {
-        s.var: s
-        for s in stmts
-        if isinstance(s, For) and s.var.type is s32 and all(isinstance(e, Imm) for e in s.exprs)
+        s.var: s for s in stmts if isinstance(s, For) and s.var.type is s32 and all(isinstance(e, Imm) for e in s.exprs)
     }
     bits = 0
     for counter in loops:

@@ -44,12 +44,7 @@ class Emitter:
         stmt = step.stmt
         if isinstance(value, Mask) and self.masks:
             return self.masks.write(value, old.type.lanes)
-        if (
-            isinstance(stmt, Store)
-            and old is stmt.value
-            and old is not stmt.offset
-            and isinstance(value, Sum)
-        ):
+        if isinstance(stmt, Store) and old is stmt.value and old is not stmt.offset and isinstance(value, Sum):
             return self.canon.writer.write_stored(value, stmt.type) if stmt.type.is_int else old
         return self.canon.write(value, stmt.var.type if isinstance(stmt, Let | For) else old.type)
 
@@ -84,7 +79,4 @@ class Emitter:
 
 
 def _does_nothing(stmts: Any) -> bool:
-    return all(
-        isinstance(s, Let | Alloc) or (isinstance(s, StmtGroup) and _does_nothing(s.body.stmts))
-        for s in stmts
-    )
+    return all(isinstance(s, Let | Alloc) or (isinstance(s, StmtGroup) and _does_nothing(s.body.stmts)) for s in stmts)

@@ -53,9 +53,7 @@ class HeaderWriter:
         stmt = send.stmt
         assert isinstance(stmt, Send)
         self.buffers.append(
-            Buffer(
-                self.fresh(name), header_bytes(stmt.slot_bytes * stmt.message.slots, self.canon.costs.target)
-            )
+            Buffer(self.fresh(name), header_bytes(stmt.slot_bytes * stmt.message.slots, self.canon.costs.target))
         )
         return _Held(self.buffers[-1], send.header.fields if send.header else (), end)
 
@@ -90,9 +88,7 @@ class HeaderWriter:
             )
         previous = polys.atom(loop.counter).shifted(-(loop.step or 0))
         for held, values in exits.items():
-            self._assume(
-                held, [value and polys.substitute(value, loop.counter, previous) for value in values]
-            )
+            self._assume(held, [value and polys.substitute(value, loop.counter, previous) for value in values])
         body = write_body()
         for held, values in exits.items():
             body += self._set(held, values, nest.end, nest, loc)
@@ -103,9 +99,7 @@ class HeaderWriter:
                     [value and polys.substitute(value, loop.counter, loop.last) for value in held.values],
                 )
             else:
-                self._assume(
-                    held, [value if value and value.poly.level < nest.level else None for value in values]
-                )
+                self._assume(held, [value if value and value.poly.level < nest.level else None for value in values])
         return before, body
 
     def _carried(self, sends: list[Step], at: int, nest: Nest, carried: set[Poly]) -> Sum | None:
@@ -115,11 +109,7 @@ class HeaderWriter:
         if first.poly.level < nest.level and all(header_of(send).values[at] == first for send in sends):
             return first
         last, wanted = self._seen_from(nest, sends[-1], at, True), self._seen_from(nest, sends[0], at, False)
-        if (
-            last is None
-            or wanted is None
-            or (last.poly.level == nest.level and not (loop.step and self.carry))
-        ):
+        if last is None or wanted is None or (last.poly.level == nest.level and not (loop.step and self.carry)):
             return None
         entry = polys.substitute(last, loop.counter, polys.atom(loop.counter).shifted(-(loop.step or 0)))
         if entry is None or polys.substitute(last, loop.counter, loop.init) is None:
@@ -138,7 +128,7 @@ class HeaderWriter:
         value: Sum | None = header_of(send).values[at]
         for inner in reversed(send.nest.path[len(nest.path) :]):
             loop = inner.loop
-            index = loop and (loop.last if on_last_trip else loop.init if loop.step else None)
+            index = (loop.last if on_last_trip else loop.init) if loop and loop.step else None
             if value is None or loop is None or index is None:
                 return None
             value = self.canon.polys.substitute(value, loop.counter, index)
@@ -175,12 +165,8 @@ class HeaderWriter:
             and self.canon.costs.issues(size) == 1
             and held.fields[0].type.lanes == 1
         ):
-            sources = [
-                other for other in self._alike.get(held.fields, ()) if other.end >= now and any(other.values)
-            ]
-            source = min(
-                sources, key=lambda other: len(self._stale(held.fields, other.values, values)), default=held
-            )
+            sources = [other for other in self._alike.get(held.fields, ()) if other.end >= now and any(other.values)]
+            source = min(sources, key=lambda other: len(self._stale(held.fields, other.values, values)), default=held)
             if len(rest := self._stale(held.fields, source.values, values)) + 1 < len(plan):
                 stores.append(Store(held.buffer, 0, Load(s32.x(size // 4), source.buffer), loc=loc))
                 self._assume(held, source.values)
@@ -188,9 +174,7 @@ class HeaderWriter:
         for at, value, next_value in plan:
             offset, type_ = held.fields[at]
             if next_value is None:
-                stores.append(
-                    Store(held.buffer, offset, self._supply(held, at, value, now, nest), type_, loc=loc)
-                )
+                stores.append(Store(held.buffer, offset, self._supply(held, at, value, now, nest), type_, loc=loc))
             else:
                 both = signed(value.const % (1 << 32) + (next_value.const << 32), 64)
                 stores.append(Store(held.buffer, offset, Imm(both), u64, loc=loc))
@@ -198,33 +182,24 @@ class HeaderWriter:
             self._hold(held, at, value)
         return stores
 
-    def _stale(
-        self, fields: tuple[Field, ...], old: Values, new: Values
-    ) -> list[tuple[int, Sum, Sum | None]]:
+    def _stale(self, fields: tuple[Field, ...], old: Values, new: Values) -> list[tuple[int, Sum, Sum | None]]:
         """The stores that are needed. Two 32-bit constants side by side take one 64-bit move."""
         plan: list[tuple[int, Sum, Sum | None]] = []
         for at, value in enumerate(new):
             if value is None or value == old[at]:
                 continue
-            if (
-                plan
-                and plan[-1][0] == at - 1
-                and value.is_const
-                and plan[-1][1].is_const
-                and self.canon.costs.target.native_int64
-            ):
-                if fields[at - 1].type is fields[at].type is s32 and fields[at - 1].offset % 8 == 0:
-                    plan[-1] = at - 1, plan[-1][1], value
-                    continue
+            first = plan[-1] if plan and plan[-1][0] == at - 1 and self.canon.costs.target.native_int64 else None
+            aligned = fields[at].offset % 8 == 4 and fields[at - 1].type is fields[at].type is s32
+            if first and aligned and value.is_const and first[1].is_const:
+                plan[-1] = at - 1, first[1], value
+                continue
             plan.append((at, value, None))
         return plan
 
     def _supply(self, held: _Held, at: int, value: Sum, now: int, nest: Nest) -> Expr:
         """The cheapest way to a field's value: from a header that holds nearly the same, or else in full."""
         type_, writer, costs = held.fields[at].type, self.canon.writer, self.canon.costs
-        if value.is_const or (
-            value.poly.atom is not None and value.poly.atom.type.bits == type_.bits and type_ is s32
-        ):
+        if value.is_const or (value.poly.atom is not None and value.poly.atom.type.bits == type_.bits and type_ is s32):
             return writer.write_stored(value, type_)
         holders = self._holders.get((value.poly, type_.size), {})
         near = []
@@ -243,8 +218,6 @@ class HeaderWriter:
         elif (old := held.values[at]) is not None and not old.is_const:
             change = self.canon.polys.subtract(value, old)
             if change.poly.level < value.poly.level or change.poly.lanes < value.poly.lanes:
-                step = (
-                    writer.low_bits(change, type_.bits) if type_.bits == 32 else writer.write_addend(change)
-                )
+                step = writer.low_bits(change, type_.bits) if type_.bits == 32 else writer.write_addend(change)
                 return held.load(at) + broadcast(step, type_.lanes)
         return writer.write_stored(value, type_)

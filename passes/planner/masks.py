@@ -52,9 +52,7 @@ class MaskShaper:
             for at, mask in enumerate(() if step.seen_through else step.values):
                 if mask.__class__ is Mask and mask and mask != self.canon.conditions.never:
                     lanes = step.stmt.exprs[at].type.lanes
-                    self._demands.setdefault(
-                        (mask, lanes), _Demand(mask, lanes, step.nest)
-                    ).uses += step.nest.runs
+                    self._demands.setdefault((mask, lanes), _Demand(mask, lanes, step.nest)).uses += step.nest.runs
         for demand in self._demands.values():
             for piece in self._pieces(demand.mask):
                 self._piece_uses[piece] += demand.hoisted_runs if demand.may_pack else demand.uses
@@ -78,14 +76,15 @@ class MaskShaper:
         outer = Mask(cond for cond in mask if cond.poly.level < mask.level)
         return [outer] * bool(outer) + [Mask([cond]) for cond in mask[len(outer) :]]
 
-    def _chain_cost(self, mask: Mask) -> int:
+    def _chain_cost(self, mask: Mask) -> float:
         return sum(self._cost(cond) for cond in mask)
 
-    def _cost(self, cond: Cond) -> int:
+    def _cost(self, cond: Cond) -> float:
         if cond.opaque is not None:
             return 3 + min(int(self.canon.costs.expr(cond.opaque)), 4)
         two_sided = cond.lo is not None and cond.hi is not None and cond.lo != cond.hi
-        return (1 + two_sided) * self.canon.costs.issues(s32.size * cond.poly.lanes)
+        operand = 0.5 * (cond.poly.lanes > 1 or cond.poly.tied)  # It takes an add, or else registers.
+        return (1 + max(two_sided, operand)) * self.canon.costs.issues(s32.size * cond.poly.lanes)
 
     def _share_of_packing(self, piece: Mask, nest: Nest) -> float:
         """What one use pays towards computing a packed piece."""
@@ -100,11 +99,7 @@ class MaskShaper:
             sharable = [p for p in pieces if p.level < VOLATILE]
             worthy = [p for p in sharable if self._share_of_packing(p, nest) < self._chain_cost(p) - 1]
             reused = [p for p in sharable if self._piece_uses[p] > nest.runs_at(p.level)]
-            choices = (
-                [reused]
-                if self.split and reused
-                else [[], worthy, [p for p in worthy if p.lanes == 1], sharable]
-            )
+            choices = [reused] if self.split and reused else [[], worthy, [p for p in worthy if p.lanes == 1], sharable]
         options = []
         for shared in choices:
             rest = sum(self._chain_cost(piece) for piece in pieces if piece not in shared)
@@ -129,9 +124,7 @@ class MaskShaper:
 
     def _shaped(self, demand: _Demand) -> Expr:
         lanes, type_ = demand.lanes, packed_type(demand.lanes)
-        shared = sorted(
-            demand.shared, key=lambda p: (_constant_bits(p) is not None, p.level, -self._piece_uses[p])
-        )
+        shared = sorted(demand.shared, key=lambda p: (_constant_bits(p) is not None, p.level, -self._piece_uses[p]))
         rest = Mask(cond for cond in demand.mask if not any(cond in piece for piece in shared))
         parts = [self._packed(piece, lanes, type_) for piece in shared]
         if rest and parts and not demand.packed and all(piece.lanes == 1 for piece in shared):

@@ -84,9 +84,7 @@ class SlotBudget:
                 context.remark(action, names[number], saves=option.saves, holds=self._bytes(option), loc=loc)
             if option.saves < best.saves:
                 saves, holds = best.saves - option.saves, self._bytes(best) - self._bytes(option)
-                context.remark(
-                    action, names[number], False, saves=saves, holds=holds, reason=refusals[number], loc=loc
-                )
+                context.remark(action, names[number], False, saves=saves, holds=holds, reason=refusals[number], loc=loc)
         return [(name, slot) for name, option in zip(names, taken) for slot in option.slots]
 
 

@@ -87,11 +87,7 @@ class Proposer:
         found = []
         for family in _grouped(sends, self._family):
             stmt = family[0].stmt
-            found += (
-                self._chains(family)
-                if isinstance(stmt, Send) and stmt.message.is_2d
-                else self._streams(family)
-            )
+            found += self._chains(family) if isinstance(stmt, Send) and stmt.message.is_2d else self._streams(family)
         return [choice for choice in found if choice.options]
 
     def _at_start(self, value: Sum) -> Sum:
@@ -114,16 +110,12 @@ class Proposer:
         residents: dict[Step, Option] = {}
         for same in _grouped(family, lambda send: header_of(send).values) if self.reuse else ():
             level = max(value.poly.level for value in header_of(same[0]).values)
-            spare = sum(send.nest.runs for send in same) - _shared_nest(same[0].nest, same[-1].nest).runs_at(
-                level
-            )
+            spare = sum(send.nest.runs for send in same) - _shared_nest(same[0].nest, same[-1].nest).runs_at(level)
             if spare > 0:
                 residents |= dict.fromkeys(same, Option([Slot(same, *_span(same))], spare * derive))
         anchors: list[tuple[list[Step], list[Step], float]] = []
         seen: dict[Nest, int] = {}
-        for stream in _grouped(
-            family, lambda send: (send.nest, *(value.poly for value in header_of(send).values))
-        ):
+        for stream in _grouped(family, lambda send: (send.nest, *(value.poly for value in header_of(send).values))):
             nest, value = stream[0].nest, header_of(stream[0]).values[0]
             moves = self.carry and 0 < value.poly.level == nest.level
             saves = nest.runs * (
@@ -157,10 +149,7 @@ class Proposer:
         values = header_of(send).values
         return any(
             earlier in others
-            and (
-                header_of(earlier).values != values
-                or (earlier.at >= send.at and any(v.poly.level for v in values))
-            )
+            and (header_of(earlier).values != values or (earlier.at >= send.at and any(v.poly.level for v in values)))
             for earlier in self.in_flight[send]
         )
 
@@ -168,18 +157,14 @@ class Proposer:
         direct = set(slot.sends)
         for send in slot.sends:
             while self._stalls(send, direct):
-                earlier = next(
-                    other for other in self.in_flight[send] if self._stalls(send, direct & {other})
-                )
+                earlier = next(other for other in self.in_flight[send] if self._stalls(send, direct & {other}))
                 direct.remove(earlier)
                 slot.copied.add(earlier)
 
     def _chains(self, family: list[Step]) -> list[Choice]:
         """Each option groups the sends by the fields that are to stay fixed."""
         starts = {send: [self._at_start(value) for value in header_of(send).values] for send in family}
-        varying = [
-            k for k in range(len(starts[family[0]])) if len({start[k] for start in starts.values()}) > 1
-        ][:4]
+        varying = [k for k in range(len(starts[family[0]])) if len({start[k] for start in starts.values()}) > 1][:4]
         keys: list[Callable[[Step], Hashable]] = [lambda send: header_of(send).origin]
         for count in range(len(varying) + 1 if self.reuse else 0):
             for fixed in combinations(varying, count):
@@ -188,9 +173,7 @@ class Proposer:
         if len({send.nest for send in family}) > 1:
             for groups in list(groupings):
                 parts = (
-                    part
-                    for group in groups
-                    for part in _grouped(group, lambda s: s.nest if s.nest.level else None)
+                    part for group in groups for part in _grouped(group, lambda s: s.nest if s.nest.level else None)
                 )
                 groupings[tuple(map(tuple, parts))] = None
         alone = sum(send.nest.runs for send in family) * (len(varying) + 4)

@@ -52,9 +52,7 @@ def _after(step: Step, send: Send, last: tuple[Step, ...]) -> tuple[Step, ...]:
     mask = mask_of(step)
     if send.message.fills or mask == ():
         return (step,)
-    unseparated = [
-        earlier for earlier in last if mask is None or not set(mask) <= set(mask_of(earlier) or ())
-    ]
+    unseparated = [earlier for earlier in last if mask is None or not set(mask) <= set(mask_of(earlier) or ())]
     return _union(tuple(unseparated), (step,))
 
 

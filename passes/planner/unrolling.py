@@ -86,11 +86,7 @@ class Unroller:
             for node in postorder([expr for expr in place.exprs if expr not in latest], latest):
                 loops = [loop for child in node.children if (loop := latest[child])]
                 loop = latest[node] = max(loops, key=lambda loop: loop.at, default=None)
-                if (
-                    loop in self._loops
-                    and isinstance(node, Binary)
-                    and (node.op in COMPARES or node.op in DIVISIONS)
-                ):
+                if loop in self._loops and isinstance(node, Binary) and (node.op in COMPARES or node.op in DIVISIONS):
                     self._loops[loop].tests += 1
             if isinstance(place.stmt, Let):
                 latest[place.stmt.var] = latest[place.stmt.value]
@@ -115,9 +111,7 @@ class Unroller:
         for loop in owner.inner if owner else ():
             body = loop.own_size + sum(inner.size() for inner in loop.inner)
             for factor in {*range(2, min(loop.trips // 2, _MAX_FACTOR) + 1), loop.trips}:
-                added = copies * (
-                    body * (loop.copies(factor) - loop.copies(loop.factor)) - (factor == loop.trips)
-                )
+                added = copies * (body * (loop.copies(factor) - loop.copies(loop.factor)) - (factor == loop.trips))
                 saves = loop.cost(loop.factor) - loop.cost(factor)
                 if saves > 0 and added <= spare:
                     steps.append((saves / max(added, 0.01), loop, factor, added))
@@ -140,9 +134,7 @@ class Unroller:
         stmts: list[Stmt] = []
         for place in block.places:
             stmt = (
-                place.stmt.with_blocks([self._block(inner) for inner in place.blocks])
-                if place.blocks
-                else place.stmt
+                place.stmt.with_blocks([self._block(inner) for inner in place.blocks]) if place.blocks else place.stmt
             )
             loop = self._loops.get(place)
             stmts += (

@@ -15,9 +15,7 @@ DIFFERENT, UNDECIDED = 1, 3
 
 def add_check_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, help="picks the sampled inputs (default: 0)")
-    parser.add_argument(
-        "--samples", type=int, default=12, metavar="N", help="how many inputs to try (default: 12)"
-    )
+    parser.add_argument("--samples", type=int, default=12, metavar="N", help="how many inputs to try (default: 12)")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

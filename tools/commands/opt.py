@@ -16,18 +16,14 @@ from jitir.tools.output import write_output
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a kernel in either style, or a oneDNN log")
-    parser.add_argument(
-        "-o", dest="output", metavar="OUT", help="write the kernel here (default: standard output)"
-    )
+    parser.add_argument("-o", dest="output", metavar="OUT", help="write the kernel here (default: standard output)")
     parser.add_argument("--emit", choices=STYLES, default="jitir", help="the style to print (default: jitir)")
     parser.add_argument("--strict", action="store_true", help="fail if the result is over the budget")
     parser.add_argument(
         "--print-after-all", action="store_true", help="show the kernel after each pass that changes it"
     )
     parser.add_argument("--time-passes", action="store_true", help="show the time that each pass takes")
-    parser.add_argument(
-        "--check", action="store_true", help="run the kernel before and after, and fail if they differ"
-    )
+    parser.add_argument("--check", action="store_true", help="run the kernel before and after, and fail if they differ")
     add_check_options(parser)
     add_pass_options(parser)
     add_input_options(parser)

@@ -1,0 +1,58 @@
+import pytest
+from helpers import kernel
+
+import jitir as j
+
+PRELUDE = "param x.s32 in [0, 1000000]\nparam p.ptr\nalloc h[64]\nalloc r[64]\n"
+SEND = "\nload.owordx2(p, h, r, true)"
+
+
+def compare(first, second):
+    return j.check(kernel(PRELUDE + first), kernel(PRELUDE + second))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("f(x < 1000000)", "f(true)"),
+        ("f(x > 0)", "f(true)"),
+        ("h.u64(0) = u64(p) + 4096" + SEND, "h.u64(0) = u64(p)\nh.u32(0) = h.u32(0) + 4096" + SEND),
+        ("f()\ng()", "g()\nf()"),
+        ("f()", "f()\nf()"),
+        ("f() {$1}", "f() {$2}"),
+        ("r.s32(0) = 1\nf(r)", "r.s32(0) = 2\nf(r)"),
+        ("f(r)\ng(r.s32(0))", "v.s32 = r.s32(0)\nf(r)\ng(v)"),
+        ("p.s32(0) = x\nf(p.s32(0))", "v.s32 = p.s32(0)\np.s32(0) = x\nf(v)"),
+        ("f(0.0)", "f(-0.0)"),
+        ("f()", "v.s32 = 1 / x\nf()"),
+        ("prefetch.dwordx2(p, (0, 4), (nil), boolx2(1))", "prefetch.dwordx2(p, (0, 4), (nil), boolx2(2))"),
+    ],
+)
+def test_a_difference_is_found(first, second):
+    assert compare(first, second).difference
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("prefetch.dwordx2(p, (0, 4), (nil), boolx2(1))", "prefetch.dwordx2(p, (0, 8), (nil), boolx2(1))"),
+        ("store.owordx2(p, h, r, false)", ""),
+        ("v.s32 = 1 / x\nf()", "f()"),
+        ("h.s32(9) = 1\nh.u64(0) = 64" + SEND, "h.u64(0) = 64" + SEND),
+    ],
+)
+def test_what_no_one_can_observe_is_no_difference(first, second):
+    assert compare(first, second)
+
+
+def test_a_kernel_that_always_fails_proves_nothing():
+    outcome = compare("f(1 / (x - x))", "g()")
+    assert not outcome
+    assert not outcome.difference
+    assert "nothing was compared" in str(outcome)
+
+
+def test_an_endless_loop_is_compared_as_far_as_it_ran():
+    first, second = (kernel(f"for (i = 0; i < 2147483647; i += 1) {{\nf(min(i, {n}))\n}}") for n in (50, 60))
+    assert j.check(first, first, max_steps=1000, count=2).truncated == 2
+    assert "event 52" in j.check(first, second, max_steps=1000).difference
