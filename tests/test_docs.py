@@ -6,6 +6,8 @@
 ```jir           parses
 ```LANG file=F   is saved as F
 ```sh            is shown only: it installs, or needs oneDNN's kernels
+
+A page that says `<!-- needs: module, module -->` is skipped where those are not installed.
 """
 
 import doctest
@@ -47,6 +49,9 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
     text = page.read_text()
     for link in re.findall(r"\]\((?!http)([^)#]+)", re.sub(r"(?s)```.*?```|`.*?`", "", text)):
         assert (page.parent / link).exists(), link
+    for modules in re.findall(r"<!-- needs: (.*) -->", text):
+        for module in modules.split(", "):
+            pytest.importorskip(module)
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
