@@ -11,6 +11,7 @@ from jitir.passes.registry import DEFAULT_PIPELINE, PASSES, as_pass, as_pipeline
 from jitir.passes.simplify import peephole, simplify
 from jitir.passes.strength_reduce import strength_reduce
 from jitir.passes.unroll import unroll
+from jitir.passes.unswitch import unswitch
 from jitir.passes.widen_overflow import widen_overflow
 
 __all__ = [
@@ -34,5 +35,6 @@ __all__ = [
     "simplify",
     "strength_reduce",
     "unroll",
+    "unswitch",
     "widen_overflow",
 ]

@@ -64,6 +64,9 @@ class Context:
         draft.running = self.running
         return draft
 
+    def pins_kept(self) -> int:
+        return len({remark.subject for remark in self.remarks if remark.done and remark.subject in self.pins})
+
     def accept(self, result: Measured, draft: Context) -> Kernel:
         self.remarks += draft.remarks
         self._measured = result
@@ -74,9 +77,8 @@ class Context:
         attempts = list(attempts)
         fitting = [attempt for attempt in attempts if attempt[0].peak <= before.limit]
         if fitting:
-            result, draft = min(fitting, key=lambda attempt: attempt[0].overhead)
-            pinned = any(remark.done and remark.subject in self.pins for remark in draft.remarks)
-            if (result.overhead, result.peak) < (before.overhead, before.peak) or pinned:
+            result, draft = min(fitting, key=lambda attempt: (-attempt[1].pins_kept(), attempt[0].overhead))
+            if (result.overhead, result.peak) < (before.overhead, before.peak) or draft.pins_kept():
                 return self.accept(result, draft)
             self.remarks += [remark for remark in draft.remarks if not remark.done]
             self.remark("rewrite", before.kernel.name, False, reason="found nothing cheaper")

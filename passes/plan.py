@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from jitir.analysis.cost import takes_code
 from jitir.analysis.measure import Measured
@@ -13,8 +14,10 @@ from jitir.passes.base import Context, define_pass
 from jitir.passes.planner.supply import Attempt, Features, attempts
 from jitir.passes.planner.unrolling import Unroller
 from jitir.passes.unroll import GROWTH, size_limit
+from jitir.passes.unswitch import unswitched
 
 _TINY = 32  # Statements. A kernel may always grow to this size by lets, though not by unrolling.
+_SET_UP = 16  # Statements that a typical kernel spends before its first loop.
 _EVERYTHING = Features(fuse=True, masks=True, reuse=True, carry=True)
 
 
@@ -26,29 +29,31 @@ def plan(kernel: Kernel, context: Context, growth: float = GROWTH) -> Kernel:
 
 
 def _attempts(before: Measured, context: Context, max_size: float) -> Iterator[Attempt]:
-    data = before.outline.data
-
-    def planned_size(stmt: Stmt) -> float:
-        if isinstance(stmt, Send):
-            return 2 + 0.5 * (stmt.mask is not None) + 0.5 * stmt.message.is_2d + (stmt.message.slots > 8)
-        if isinstance(stmt, Let):
-            return data.is_data(stmt.value)
-        return takes_code(stmt) and not (isinstance(stmt, Store) and not data.holds_data(stmt.buffer))
-
-    unroller = Unroller(before.outline, planned_size)
-    allowance = max_size - 12
+    """The unroller can only estimate the size of the result, so it tries again if that is too large."""
+    moved = context.draft()
+    start = unswitched(before.outline, moved)
+    outline = before.outline if start is before.kernel else Outline(start)
+    unroller = Unroller(outline, partial(_planned_size, outline), context)
+    allowance = max_size - _SET_UP
     for last_try in (False, False, False, True):
         unrolls = unroller.choose(0 if last_try else allowance)
-        outline = Outline(unroller.unrolled()) if unrolls else before.outline
-        found = list(attempts(outline, before.limit, _EVERYTHING, context))
-        allowed = [
-            (result, draft) for result, draft in found if result.size <= max_size and result.peak <= before.limit
-        ]
-        for result, draft in allowed or (
-            () if unrolls else [(r, d) for r, d in found if r.size <= max(max_size, _TINY)]
-        ):
+        source, room = (Outline(unroller.unrolled()), max_size) if unrolls else (outline, max(max_size, _TINY))
+        found = list(attempts(source, before.limit, _EVERYTHING, context, room))
+        allowed = [(result, draft) for result, draft in found if result.size <= room and result.peak <= before.limit]
+        for result, draft in allowed:
+            draft.remarks[:0] = moved.remarks
             unroller.explain(draft)
             yield result, draft
         if allowed or not unrolls:
             return
         allowance = unroller.size() * min(max_size / min(result.size for result, _ in found), 0.98)
+
+
+def _planned_size(outline: Outline, stmt: Stmt) -> float:
+    """The statements that this one is likely to become: a send brings the stores and lets that serve it."""
+    if isinstance(stmt, Send):
+        stores = 1.3 if stmt.message.is_2d else 0.7 if stmt.message.is_block else 1 + (stmt.message.slots > 8)
+        return 1 + stores * (stmt.header is not None) + 0.3 * (stmt.mask is not None)
+    if isinstance(stmt, Let):
+        return outline.data.is_data(stmt.value)
+    return takes_code(stmt) and not (isinstance(stmt, Store) and not outline.data.holds_data(stmt.buffer))

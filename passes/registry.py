@@ -18,6 +18,7 @@ from jitir.passes.plan import plan
 from jitir.passes.simplify import peephole, simplify
 from jitir.passes.strength_reduce import strength_reduce
 from jitir.passes.unroll import unroll
+from jitir.passes.unswitch import unswitch
 from jitir.passes.widen_overflow import widen_overflow
 
 PassLike = Pass | str | Callable[..., Any]
@@ -36,6 +37,7 @@ PASSES: dict[str, Pass] = {
         strength_reduce,
         optimize_headers,
         unroll,
+        unswitch,
         widen_overflow,
     )
 }

@@ -25,7 +25,7 @@ def size_limit(before: Measured, growth: float) -> float:
 def unroll(kernel: Kernel, context: Context, growth: float = GROWTH) -> Kernel:
     """Unroll loops with constant bounds, fully or in part, where that saves the most per statement."""
     before, draft = context.measure(kernel), context.draft()
-    unroller = Unroller(before.outline, takes_code)
+    unroller = Unroller(before.outline, takes_code, context)
     if not unroller.choose(size_limit(before, growth)):
         unroller.explain(context)
         return kernel

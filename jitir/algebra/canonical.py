@@ -29,6 +29,7 @@ from jitir.ir.expr import (
     postorder,
 )
 from jitir.ir.ops import BITWISE, COMPARES, SHIFTS, Op, is_pack, is_unpack
+from jitir.ir.stmt import Store
 from jitir.ir.types import Type, ptr, s32
 
 Value = Sum | Mask
@@ -97,6 +98,11 @@ class Canonicalizer:
         """A sum that wraps to the value of an integer expression after its conversion."""
         value: Sum = self.lift(expr)
         return self.exact(value, expr.type) if to.bits > expr.type.bits else value
+
+    def stored(self, store: Store) -> Any:
+        """Like `lift`, for the value of a store, which may be a constant of a narrower type."""
+        value = self.lift(store.value)
+        return self.converted(store.value, store.type) if isinstance(value, Sum) and store.type.is_int else value
 
     def exact_as(self, expr: Expr, to: Type) -> Sum:
         return self.exact(self.converted(expr, to), to)
@@ -268,6 +274,8 @@ class Canonicalizer:
             return (
                 whole.shifted(values.lo // divisor) if op is Op.DIV else rest.shifted(values.lo % divisor - values.lo)
             )
+        if (line := self._through_two_points(rest, divisor, op)) is not None:
+            return polys.add(whole, line) if op is Op.DIV else line
         whole, rest = whole.shifted(rest.const // divisor), Sum(rest.poly, rest.const % divisor)
         common = gcd(rest.poly.content, divisor)
         left_over, small = rest.const % common, divisor // common
@@ -284,3 +292,11 @@ class Canonicalizer:
             return polys.scale(polys.atom(atom), common).shifted(left_over)
         self.conditions.quotients[atom] = rest, small
         return polys.add(whole, polys.atom(atom))
+
+    def _through_two_points(self, value: Sum, divisor: int, op: Op) -> Sum | None:
+        """Any function of something that is 0 or 1 is linear."""
+        (monomial, coefficient), *others = value.poly.terms or [(None, 0)]
+        if monomial is None or others or value.poly.ramp or monomial.range[:2] != (0, 1):
+            return None
+        at_0, at_1 = (divmod(value.const + step, divisor)[op is Op.MOD] for step in (0, coefficient))
+        return Sum(self.polys.of_terms([(monomial, at_1 - at_0)]), at_0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from math import gcd
 
 from jitir.algebra.polynomials import Poly, Polynomials, Sum, Term, constant_vector, signed, terms_range
@@ -17,6 +17,7 @@ from jitir.ir.types import Type, s32, s64, u32, u64
 
 _Piece = tuple[Expr, int]  # A factor and its coefficient.
 _TRIPS_PER_LEVEL = 8
+_NIBBLE = 16
 
 
 def fits_32_bits(values: Range) -> bool:
@@ -120,7 +121,7 @@ class SumWriter:
         if poly.ramp:
             shift = self._ramp_shift(poly.ramp, uniform, const, bits)
             ramp, const = [signed(lane + shift, bits) for lane in poly.ramp], const - shift
-            parts.append((constant_vector(ramp), Range(min(ramp), max(ramp))))
+            parts.append((self._ramp(ramp), Range(min(ramp), max(ramp))))
         exprs = [expr if bits == 32 or expr.type.bits == 64 else self._exactly(expr, values) for expr, values in parts]
         if uniform.number or const:
             scalar = Sum(uniform, const)
@@ -130,6 +131,18 @@ class SumWriter:
         for expr in exprs[1:]:
             total = total + expr
         return total
+
+    def _ramp(self, lanes: list[int]) -> Expr:
+        """Irregular lanes take a move each. A sum of coarse steps and fine ones may take fewer."""
+        whole = constant_vector(lanes)
+        gaps = [abs(b - a) for a, b in pairwise(lanes) if a != b]
+        if whole.type.bits == 64 or self.costs.own(whole) <= len(lanes) // 2 or not gaps:
+            return whole
+        coarse = lanes[:1]
+        for lane in lanes[1:]:
+            coarse.append(coarse[-1] if 0 <= lane - coarse[-1] < _NIBBLE * min(gaps) else lane)
+        split = constant_vector(coarse) + constant_vector(lane - start for lane, start in zip(lanes, coarse))
+        return split if self.costs.expr(split) + 1 < self.costs.own(whole) else whole
 
     def _ramp_shift(self, ramp: tuple[int, ...], uniform: Poly, const: int, bits: int) -> int:
         """The part of the constant that goes in the ramp: what the scalar beside it does not have already.

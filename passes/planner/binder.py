@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+from zlib import crc32
 
 import attrs
 
@@ -27,6 +28,7 @@ from jitir.text.names import FreshNames
 
 _FREE_ROUNDS = 3  # After these, a refused node's operands may no longer take its place.
 _MAX_ROUNDS = 8
+_NAMES = 10_000
 _MASK_USE = 4  # A mask in a let is unpacked at each use, and breaks a chain of compares.
 _NEVER = 1e-6  # The weight of code that ranges rule out, so that a shared DAG there still gets its lets.
 
@@ -44,11 +46,10 @@ class _Uses:
 class Binding:
     node: Expr
     before: Place
-    last: Place
+    uses: _Uses
     saved_runs: float
     copies: float
     hoisted: bool
-    essential: bool
     name: str = ""
     saves: float = 0
 
@@ -67,7 +68,7 @@ class Binder:
         self.outline, self.context, self.policy = Outline(kernel), context, policy
         self.costs = CostModel(kernel.target, self.outline.data)
         self.allocs = AllocScopes(self.outline, policy.floating)
-        self.refused_bytes, self.refused_saves = 0, 0.0
+        self.overflow = 0  # The bytes by which the kernel would be over the limit if no let were refused.
         self._roots = [
             (place, expr)
             for place in self.outline.places
@@ -77,7 +78,7 @@ class Binder:
         self._order = postorder(expr for _, expr in self._roots)
         self._floors = self._latest_definitions()
         self._names: dict[Expr, str] = {}
-        self._numbers = {node: at for at, node in enumerate(node for node in self._order if node.children)}
+        self._digests: dict[Expr, int] = {}
         taken = [place.stmt.binds for place in self.outline.places] + [p.symbol for p in kernel.params]
         self._fresh = FreshNames(s.name for s in (*taken, *policy.floating, *GRID_VARS) if s is not None)  # type: ignore[attr-defined]
 
@@ -98,6 +99,7 @@ class Binder:
         for attempt in range(_MAX_ROUNDS + 1):
             bindings = self._decide(refused, allowed)
             result, variables = self._build(bindings)
+            self.overflow = self.overflow or max(result.peak - limit, 0)
             evicted = self._evict(result, variables, limit) if result.peak > limit else []
             if not evicted:
                 break
@@ -116,17 +118,27 @@ class Binder:
             saves=binding.saves,
             holds=value_bytes(binding.node),
             reason=reason,
-            loc=binding.last.stmt.loc,
+            loc=binding.uses.first.stmt.loc,
             value=binding.node,
         )
 
     def _name(self, node: Expr) -> str:
-        """It does not depend on what else is bound, so a pin finds the same value in the next run."""
+        """It depends on the value alone, so a pin finds the same one in the next run, under any budget."""
         if node not in self._names:
-            is_mask = node.type.is_bool or (isinstance(node, Cast) and is_pack(node.type, node.a.type))
-            default = f"{'mask' if is_mask else 't'}{self._numbers[node]}"
-            self._names[node] = self._fresh(self.policy.names.get(node, default))
+            name = self.policy.names.get(node)
+            if name is None:
+                is_mask = node.type.is_bool or (isinstance(node, Cast) and is_pack(node.type, node.a.type))
+                name = f"{'mask' if is_mask else 't'}{self._digest(node) % _NAMES}"
+            self._names[node] = self._fresh(name)
         return self._names[node]
+
+    def _digest(self, root: Expr) -> int:
+        digests = self._digests
+        for node in postorder((root,), digests):
+            own = [getattr(node, field, "") for field in ("name", "bits", "indices", "axis")]
+            operands = [digests[child] for child in node.children]
+            digests[node] = crc32(f"{getattr(node, 'op', node.type)}{own}{operands}".encode())
+        return digests[root]
 
     def _cost(self, node: Any) -> float:
         """What each evaluation costs, with the operands that would not get a let of their own."""
@@ -190,9 +202,7 @@ class Binder:
         if not (pays or is_deep or kept or use.essential or pinned):
             return None
         before = self.allocs.raised(use.first.within(block), use.last.within(block), self._floors[node])
-        binding = Binding(
-            node, before, use.last, saved_runs, copies, block is not lowest, use.essential, self._name(node)
-        )
+        binding = Binding(node, before, use, saved_runs, copies, block is not lowest, self._name(node))
         if binding.name in context.forbids:
             binding.saves = saved_runs * self._cost(node) - copies
             if not any(remark.subject == binding.name for remark in context.remarks):
@@ -232,8 +242,8 @@ class Binder:
                 if (binding := bindings.get(node)) is not None:
                     var = Var(binding.name, node.type)
                     binding.saves = binding.saved_runs * self.costs.expr(value) - binding.copies
-                    let = Let(var, value, loc=binding.last.stmt.loc)
-                    lets.setdefault(binding.before, []).append((let, binding.last.at))
+                    let = Let(var, value, loc=binding.uses.first.stmt.loc)
+                    lets.setdefault(binding.before, []).append((let, binding.uses.last.at))
                     variables[var], value = binding, var
             new[node] = value
         changed = {place for place, expr in self._roots if new[expr] is not expr}
@@ -258,7 +268,7 @@ class Binder:
         held.sort(key=lambda item: (item[1].name in self.context.pins, item[1].saves / item[0].size))
         dropped = []
         for scope, binding in held:
-            if not binding.essential and room.free(scope.place.at, scope.end) < 0:
+            if not binding.uses.essential and room.free(scope.place.at, scope.end) < 0:
                 room.take(scope.place.at, scope.end, -scope.size)
                 dropped.append((scope, binding))
         evicted = []
@@ -267,8 +277,6 @@ class Binder:
                 room.take(scope.place.at, scope.end, scope.size)
                 continue
             evicted.append(binding.node)
-            self.refused_bytes += scope.size
-            self.refused_saves += binding.saves
             self._remark(binding, False, room.refusal(scope.place.at, scope.end, scope.size))
         return evicted
 

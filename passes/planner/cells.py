@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from jitir.algebra.canonical import Canonicalizer
-from jitir.algebra.polynomials import Sum
+from jitir.algebra.polynomials import VOLATILE, Sum
 from jitir.analysis.intervals import point
 from jitir.analysis.outline import Block, Outline, Place
 from jitir.ir.expr import LOADS, Binary, Buffer, Expr, Imm, Load, Ptr, Var, buffer_of, offset_of
 from jitir.ir.ops import Op
-from jitir.ir.stmt import For, Send, StmtGroup, Store
+from jitir.ir.stmt import For, Let, Send, StmtGroup, Store
 from jitir.ir.types import Type, s32, u64
 from jitir.ir.walk import free_vars
 from jitir.passes.planner.steps import Field, Header
@@ -40,27 +41,63 @@ class Cells:
         self.contents: dict[Expr, Contents] = {buffer: {} for buffer in tracked}
         self.lost: set[Expr] = set()
         self._inputs = {param.symbol for param in outline.kernel.params}
+        self._tied: list[set[Expr]] = []  # For each open block, the buffers that it stored a tied value to.
+        self._snapshots: dict[Expr, Var] = {}
+        self._new_lets: list[Let] = []
+        self._level: int | None = None  # Set while a tracked store's value is lifted.
         canon.read = self._read
 
     def _read(self, node: Any) -> Sum | None:
         buffer = node.children[0]
-        if buffer not in self.contents or isinstance(node, Ptr):
-            return None
-        field = _field(node.offset, node.type, node.stride) if isinstance(node, Load) else None
-        value = self.contents[buffer].get(field) if field else None
-        if value is None:
+        if buffer in self.contents and not isinstance(node, Ptr):
+            field = _field(node.offset, node.type, node.stride) if isinstance(node, Load) else None
+            if field in self.contents[buffer]:
+                return self.contents[buffer][field]
             self.lost.add(buffer)
-        return value
+        return self._snapshot(node) if self._level is not None and isinstance(node, Load) else None
 
-    def store(self, stmt: Store, value: Any) -> None:
+    def _snapshot(self, load: Load) -> Sum | None:
+        """A counter that cannot be followed is read into a let, so that the headers that use it still can be."""
+        if self.canon.data.is_data(load) or not isinstance(load.offset, Imm):
+            return None
+        if load not in self._snapshots:
+            var = self._snapshots[load] = Var(f"{load.buffer.name}_now", load.type)
+            self.canon.polys.place(var, self._level or 0, tied=True)
+            self._new_lets.append(Let(var, load))
+        return self.canon.polys.atom(self._snapshots[load])
+
+    def forget_snapshots(self) -> None:
+        """Call it at any other store, and where a block opens or closes."""
+        self._snapshots = {}
+
+    def store(self, stmt: Store, level: int) -> list[Let]:
+        """Follow a store to a tracked buffer. Returns the lets that must stand in its place."""
+        self.canon.forget_loads()
+        self._level, self._new_lets = level, []
+        value = self.canon.stored(stmt)
+        self._level = None
+        self.canon.forget_loads()
         field, contents = _field(stmt.offset, stmt.type, stmt.stride), self.contents[stmt.buffer]
-        if field is None or stmt.mask is not None or not isinstance(value, Sum) or value.poly.tied:
+        if field is None or stmt.mask is not None or not isinstance(value, Sum) or value.poly.level == VOLATILE:
             self.lost.add(stmt.buffer)
-            return
+            return []
         if field not in contents:
             for other in [other for other in contents if _overlap(field, other)]:
                 del contents[other]
         contents[field] = self.canon.polys.reduced(value, field.type)
+        if value.poly.tied:
+            self._tied[-1].add(stmt.buffer)
+        return self._new_lets
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Around a block. A value that is tied to where it stands is not known after it."""
+        self.forget_snapshots()
+        self._tied.append(set())
+        yield
+        for buffer in self._tied.pop():
+            self.contents[buffer] = {f: value for f, value in self.contents[buffer].items() if not value.poly.tied}
+        self.forget_snapshots()
         self.canon.forget_loads()
 
     def header(self, send: Send) -> Header | None:

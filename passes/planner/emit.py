@@ -65,14 +65,11 @@ class Emitter:
 
     def _compound(self, step: Step) -> list[Stmt]:
         before: list[Stmt] = []
-        if self.headers and isinstance(step.stmt, For):
-            before, body = self.headers.around_loop(step, lambda: self.block(step.bodies[0]))
-            bodies = [body]
+        if self.headers and step.nests:
+            write = self.headers.loop if isinstance(step.stmt, For) else self.headers.branch
+            before, bodies = write(step, self.block)
         else:
-            bodies = [
-                self.block(body)
-                for body in (self.headers.each_arm(step) if self.headers and step.nests else step.bodies)
-            ]
+            bodies = [self.block(body) for body in step.bodies]
         if step.nests and all(map(_does_nothing, bodies)):
             return before
         return [*before, *(stmt.with_blocks([Seq(body) for body in bodies]) for stmt in self._simple(step))]

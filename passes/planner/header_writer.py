@@ -1,223 +1,152 @@
-"""Writes the stores that put each send's header in place, knowing what every slot holds."""
+"""Puts each send's header in place, and carries what the slots hold through loops and branches."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 
 from jitir.algebra.canonical import Canonicalizer
-from jitir.algebra.polynomials import Poly, Sum, signed
-from jitir.analysis.intervals import is_power_of_two
-from jitir.errors import Location
-from jitir.ir.expr import Buffer, Expr, Imm, Load
-from jitir.ir.make import broadcast
-from jitir.ir.stmt import Send, Stmt, Store
-from jitir.ir.types import s32, u64
+from jitir.algebra.polynomials import Poly, Sum
+from jitir.ir.expr import Buffer, Expr, Ptr
+from jitir.ir.stmt import Stmt
+from jitir.ir.types import Type, s32
+from jitir.passes.planner.header_stores import HeaderStores, Held, Point, Values
 from jitir.passes.planner.slot_budget import header_bytes
-from jitir.passes.planner.slots import Slot, header_of
-from jitir.passes.planner.steps import Field, Nest, Step
+from jitir.passes.planner.slots import Slot, Visit
+from jitir.passes.planner.steps import Field, Loop, Nest, Step
 
-Values = Sequence[Sum | None]  # One for each field. None is unknown, or not cared about.
+WriteBody = Callable[[list[Step]], list[Stmt]]
 _NEW_HEADER = "h"
 
 
-class _Held:
-    """A header in the output, and what it holds at the point that is being written."""
-
-    def __init__(self, buffer: Buffer, fields: tuple[Field, ...], end: int) -> None:
-        self.buffer, self.fields, self.end = buffer, fields, end
-        self.values: list[Sum | None] = [None] * len(fields)
-
-    def load(self, at: int) -> Expr:
-        return Load(self.fields[at].type, self.buffer, self.fields[at].offset)
+def _point(step: Step) -> Point:
+    return Point(step.at, step.nest, step.stmt.loc)
 
 
 class HeaderWriter:
+    """`buffers` are the headers that it has used. The binder gives them their allocs."""
+
     def __init__(
         self, canon: Canonicalizer, slots: list[tuple[str, Slot]], fresh: Callable[[str], str], carry: bool
     ) -> None:
         self.canon, self.fresh, self.carry = canon, fresh, carry
         self.buffers: list[Buffer] = []
-        self._slot_of = {send: slot for _, slot in slots for send in slot.sends}
-        self._held: dict[Slot, _Held] = {}
-        self._inside: dict[Nest, dict[Slot, list[Step]]] = {}
-        self._holders: dict[tuple[Poly, int], dict[tuple[_Held, int], None]] = {}
-        self._alike: dict[tuple[Field, ...], list[_Held]] = {}
-        for name, slot in slots:
-            held = self._held[slot] = self._new(name, slot.sends[0], slot.end)
-            self._alike.setdefault(held.fields, []).append(held)
-        for send in sorted(self._slot_of, key=lambda send: send.at):
-            for nest in send.nest.path[1:]:
-                self._inside.setdefault(nest, {}).setdefault(self._slot_of[send], []).append(send)
+        self._stores = HeaderStores(canon)
+        self._held = {slot: self._new(name, slot.size, slot.fields, slot.end, slot.wide) for name, slot in slots}
+        self._visits = {visit.send: (slot, visit) for _, slot in slots for visit in slot.visits}
+        self._ready: dict[Step, Expr] = {}  # Sends that read a slot directly.
+        self._inside: dict[Nest, dict[Held, list[Visit]]] = {}
+        for slot, visit in sorted(self._visits.values(), key=lambda pair: pair[1].send.at):
+            for nest in () if visit.apart else visit.send.nest.path[1:]:
+                self._inside.setdefault(nest, {}).setdefault(self._held[slot], []).append(visit)
 
-    def _new(self, name: str, send: Step, end: int) -> _Held:
-        stmt = send.stmt
-        assert isinstance(stmt, Send)
-        self.buffers.append(
-            Buffer(self.fresh(name), header_bytes(stmt.slot_bytes * stmt.message.slots, self.canon.costs.target))
-        )
-        return _Held(self.buffers[-1], send.header.fields if send.header else (), end)
+    def _new(self, name: str, size: int, fields: tuple[Field, ...], end: int, wide: Type | None = None) -> Held:
+        self.buffers.append(Buffer(self.fresh(name), header_bytes(size, self.canon.costs.target)))
+        return Held(self.buffers[-1], fields, end, wide)
 
-    def before_send(self, send: Step) -> tuple[list[Stmt], Buffer]:
-        """The stores that the send needs, and its header. A send that is always disabled needs none."""
-        slot, stores = self._slot_of.get(send), list[Stmt]()
-        if slot is not None:
-            stores += self._set(self._held[slot], header_of(send).values, send.at, send.nest, send.stmt.loc)
-            if send not in slot.copied:
-                return stores, self._held[slot].buffer
-        own = self._new(_NEW_HEADER, send, -1)
-        if send.header:
-            stores += self._set(own, send.header.values, send.at, send.nest, send.stmt.loc)
-        return stores, own.buffer
-
-    def around_loop(self, step: Step, write_body: Callable[[], list[Stmt]]) -> tuple[list[Stmt], list[Stmt]]:
-        """The stores before a loop, and its body. Before the first trip a slot is set as if a trip had just ended."""
-        nest, polys, loc = step.nests[0], self.canon.polys, step.stmt.loc
-        loop, before, carried = nest.loop, list[Stmt](), set[Poly]()
-        assert loop is not None
-        exits: dict[_Held, list[Sum | None]] = {}
-        for slot, sends in self._inside.get(nest, {}).items():
+    def before_send(self, step: Step) -> tuple[list[Stmt], Expr]:
+        """The stores that a send needs, and its header. A send that is always disabled needs none."""
+        stores: list[Stmt] = []
+        if step in self._visits:
+            slot, visit = self._visits[step]
             held = self._held[slot]
-            exits[held] = [self._carried(sends, at, nest, carried) for at in range(len(held.fields))]
-            start = loop.init.shifted(-(loop.step or 0))
-            before += self._set(
-                held,
-                [v and polys.substitute(v, loop.counter, start) for v in exits[held]],
-                step.at,
-                step.nest,
-                loc,
-            )
-        previous = polys.atom(loop.counter).shifted(-(loop.step or 0))
-        for held, values in exits.items():
-            self._assume(held, [value and polys.substitute(value, loop.counter, previous) for value in values])
-        body = write_body()
-        for held, values in exits.items():
-            body += self._set(held, values, nest.end, nest, loc)
-        for held, values in exits.items():
-            if loop.last is not None:
-                self._assume(
-                    held,
-                    [value and polys.substitute(value, loop.counter, loop.last) for value in held.values],
-                )
-            else:
-                self._assume(held, [value if value and value.poly.level < nest.level else None for value in values])
-        return before, body
+            if visit.apart:
+                held = self._new(_NEW_HEADER, slot.size, slot.fields, max(s.at for s in visit.riders), slot.wide)
+            stores += self._stores.set(held, visit.values, _point(step))
+            for rider, field in visit.riders.items():
+                if rider not in slot.copied:
+                    self._ready[rider] = Ptr(held.buffer, slot.fields[field].offset) if field else held.buffer
+        if step in self._ready:
+            return stores, self._ready.pop(step)
+        header, send = step.header, step.send
+        own = self._new(_NEW_HEADER, send.slot_bytes * send.message.slots, header.fields if header else (), -1)
+        return stores + self._stores.set(own, header.values if header else (), _point(step)), own.buffer
 
-    def _carried(self, sends: list[Step], at: int, nest: Nest, carried: set[Poly]) -> Sum | None:
-        """What a field holds at the end of each trip, if it pays to rely on that in the next."""
-        polys, loop, first = self.canon.polys, nest.loop, header_of(sends[0]).values[at]
+    def loop(self, step: Step, write_body: WriteBody) -> tuple[list[Stmt], list[list[Stmt]]]:
+        """The stores before a loop, and its body. Before the first trip a slot is set as if a trip had just ended."""
+        nest, stores, before = step.nests[0], self._stores, list[Stmt]()
+        loop, carriers = nest.loop, dict[Poly, Held]()
         assert loop is not None
-        if first.poly.level < nest.level and all(header_of(send).values[at] == first for send in sends):
+        exits = {
+            held: [self._carried(held, visits, at, nest, carriers) for at in range(len(held.fields))]
+            for held, visits in self._inside.get(nest, {}).items()
+        }
+        for held, values in exits.items():
+            before += stores.set(held, self._at(values, loop, loop.init.shifted(-(loop.step or 0))), _point(step))
+        for held, values in exits.items():
+            stores.assume(held, self._at(values, loop, self._previous(loop)))
+        body = write_body(step.bodies[0])
+        for held, values in exits.items():
+            body += stores.set(held, values, Point(nest.end, nest, step.stmt.loc))
+        for held, values in exits.items():
+            invariant = [value if value and value.poly.level < nest.level else None for value in values]
+            stores.assume(held, self._at(held.values, loop, loop.last) if loop.last else invariant)
+        return before, [body]
+
+    def _at(self, values: Values, loop: Loop, index: Sum) -> Values:
+        return [value and self.canon.polys.substitute(value, loop.counter, index) for value in values]
+
+    def _previous(self, loop: Loop) -> Sum:
+        return self.canon.polys.atom(loop.counter).shifted(-(loop.step or 0))
+
+    def _carried(self, held: Held, visits: list[Visit], at: int, nest: Nest, carriers: dict[Poly, Held]) -> Sum | None:
+        """What a field holds at the end of each trip, if it pays to rely on that in the next."""
+        loop, first = nest.loop, visits[0].values[at]
+        assert loop is not None
+        if first.poly.tied or visits[-1].values[at].poly.tied:
+            return None
+        if first.poly.level < nest.level and all(visit.values[at] == first for visit in visits):
             return first
-        last, wanted = self._seen_from(nest, sends[-1], at, True), self._seen_from(nest, sends[0], at, False)
+        last, wanted = (
+            self._seen_from(nest, held, visits[-1], at, True),
+            self._seen_from(nest, held, visits[0], at, False),
+        )
         if last is None or wanted is None or (last.poly.level == nest.level and not (loop.step and self.carry)):
             return None
-        entry = polys.substitute(last, loop.counter, polys.atom(loop.counter).shifted(-(loop.step or 0)))
-        if entry is None or polys.substitute(last, loop.counter, loop.init) is None:
+        entry, start = (self._at([last], loop, index)[0] for index in (self._previous(loop), loop.init))
+        if entry is None or start is None:
             return None
         if entry == wanted:
             return last
-        is_quick = len(first.poly.terms) <= 1 and self._held[self._slot_of[sends[0]]].fields[at].type is s32
-        change = polys.subtract(wanted, entry).poly
-        if is_quick or first.poly in carried or (change.number and change.level >= wanted.poly.level):
+        is_quick = len(first.poly.terms) <= 1 and held.fields[at].type is s32 and not held.wide
+        change = self.canon.polys.subtract(wanted, entry).poly
+        if is_quick or (change.number and change.level >= wanted.poly.level):
             return None
-        carried.add(first.poly)
-        return last
+        return last if carriers.setdefault(first.poly, held) is held or held.wide else None
 
-    def _seen_from(self, nest: Nest, send: Step, at: int, on_last_trip: bool) -> Sum | None:
-        """A field of a send, on the first or the last trip of each loop between it and `nest`."""
-        value: Sum | None = header_of(send).values[at]
-        for inner in reversed(send.nest.path[len(nest.path) :]):
+    def _seen_from(self, nest: Nest, held: Held, visit: Visit, at: int, on_last_trip: bool) -> Sum | None:
+        """A field at a visit, on the first or the last trip of each loop between it and `nest`."""
+        value: Sum | None = visit.values[at]
+        for inner in reversed(visit.send.nest.path[len(nest.path) :]):
             loop = inner.loop
             index = (loop.last if on_last_trip else loop.init) if loop and loop.step else None
-            if value is None or loop is None or index is None:
+            if loop and index:
+                value = self._at([value], loop, index)[0]
+            elif loop or not self._is_set_early(held, inner):
                 return None
-            value = self.canon.polys.substitute(value, loop.counter, index)
         return value
 
-    def each_arm(self, step: Step) -> Iterator[list[Step]]:
-        """Yields the arms of a branch, to be written one by one."""
-        touched = [self._held[slot] for nest in step.nests for slot in self._inside.get(nest, ())]
-        before, after = [list(held.values) for held in touched], []
+    def _is_set_early(self, held: Held, arm: Nest) -> bool:
+        """A slot that takes one value in an arm is set before the branch, so that it is still known after it."""
+        visit, *others = self._inside[arm][held]
+        if any(other.values != visit.values for other in others) or any(value.poly.tied for value in visit.values):
+            return False
+        is_needed_after = arm.level > 0 or held.end > arm.end
+        return is_needed_after and arm.is_only_arm and all(value.poly.level <= arm.level for value in visit.values)
+
+    def branch(self, step: Step, write_body: WriteBody) -> tuple[list[Stmt], list[list[Stmt]]]:
+        """The stores before a branch, and its arms."""
+        touched, before = [], list[Stmt]()
+        for arm in step.nests:
+            for held, visits in self._inside.get(arm, {}).items():
+                touched.append(held)
+                if self._is_set_early(held, arm):
+                    before += self._stores.set(held, visits[0].values, _point(step))
+        at_entry, at_exits, arms = [list(held.values) for held in touched], [], []
         for body in step.bodies:
-            for held, values in zip(touched, before):
-                self._assume(held, values)
-            yield body
-            after.append([list(held.values) for held in touched])
-        for held, *arms in zip(touched, *after):
-            self._assume(held, [same[0] if len(set(same)) == 1 else None for same in zip(*arms)])
-
-    def _assume(self, held: _Held, values: Values) -> None:
-        for at, value in enumerate(values):
-            self._hold(held, at, value)
-
-    def _hold(self, held: _Held, at: int, value: Sum | None) -> None:
-        held.values[at] = value
-        if value is not None and not value.is_const:
-            self._holders.setdefault((value.poly, held.fields[at].type.size), {})[held, at] = None
-
-    def _set(self, held: _Held, values: Values, now: int, nest: Nest, loc: Location | None) -> list[Stmt]:
-        stores: list[Stmt] = []
-        plan = self._stale(held.fields, held.values, values)
-        size = held.fields[-1].offset + held.fields[-1].type.size
-        if (
-            len(plan) > 1
-            and is_power_of_two(size)
-            and self.canon.costs.issues(size) == 1
-            and held.fields[0].type.lanes == 1
-        ):
-            sources = [other for other in self._alike.get(held.fields, ()) if other.end >= now and any(other.values)]
-            source = min(sources, key=lambda other: len(self._stale(held.fields, other.values, values)), default=held)
-            if len(rest := self._stale(held.fields, source.values, values)) + 1 < len(plan):
-                stores.append(Store(held.buffer, 0, Load(s32.x(size // 4), source.buffer), loc=loc))
-                self._assume(held, source.values)
-                plan = rest
-        for at, value, next_value in plan:
-            offset, type_ = held.fields[at]
-            if next_value is None:
-                stores.append(Store(held.buffer, offset, self._supply(held, at, value, now, nest), type_, loc=loc))
-            else:
-                both = signed(value.const % (1 << 32) + (next_value.const << 32), 64)
-                stores.append(Store(held.buffer, offset, Imm(both), u64, loc=loc))
-                self._hold(held, at + 1, next_value)
-            self._hold(held, at, value)
-        return stores
-
-    def _stale(self, fields: tuple[Field, ...], old: Values, new: Values) -> list[tuple[int, Sum, Sum | None]]:
-        """The stores that are needed. Two 32-bit constants side by side take one 64-bit move."""
-        plan: list[tuple[int, Sum, Sum | None]] = []
-        for at, value in enumerate(new):
-            if value is None or value == old[at]:
-                continue
-            first = plan[-1] if plan and plan[-1][0] == at - 1 and self.canon.costs.target.native_int64 else None
-            aligned = fields[at].offset % 8 == 4 and fields[at - 1].type is fields[at].type is s32
-            if first and aligned and value.is_const and first[1].is_const:
-                plan[-1] = at - 1, first[1], value
-                continue
-            plan.append((at, value, None))
-        return plan
-
-    def _supply(self, held: _Held, at: int, value: Sum, now: int, nest: Nest) -> Expr:
-        """The cheapest way to a field's value: from a header that holds nearly the same, or else in full."""
-        type_, writer, costs = held.fields[at].type, self.canon.writer, self.canon.costs
-        if value.is_const or (value.poly.atom is not None and value.poly.atom.type.bits == type_.bits and type_ is s32):
-            return writer.write_stored(value, type_)
-        holders = self._holders.get((value.poly, type_.size), {})
-        near = []
-        for other, field in list(holders):
-            holds = other.values[field]
-            if holds is None or holds.poly is not value.poly or (other.end < now and other is not held):
-                del holders[other, field]
-            elif other.fields[field].type is type_:
-                gap = signed(value.const - holds.const, type_.bits)
-                near.append(((gap != 0, not s32.lo <= gap <= s32.hi, other is not held), gap, other, field))
-        if near:
-            _, gap, other, field = min(near, key=lambda option: option[0])
-            # Where an add costs more than a move, an invariant scalar is better hoisted into a let.
-            if not (gap and type_.lanes == 1 and costs.step(type_) > 1 and value.poly.level < nest.level):
-                return other.load(field) + broadcast(Imm(gap), type_.lanes) if gap else other.load(field)
-        elif (old := held.values[at]) is not None and not old.is_const:
-            change = self.canon.polys.subtract(value, old)
-            if change.poly.level < value.poly.level or change.poly.lanes < value.poly.lanes:
-                step = writer.low_bits(change, type_.bits) if type_.bits == 32 else writer.write_addend(change)
-                return held.load(at) + broadcast(step, type_.lanes)
-        return writer.write_stored(value, type_)
+            for held, values in zip(touched, at_entry):
+                self._stores.assume(held, values)
+            arms.append(write_body(body))
+            at_exits.append([list(held.values) for held in touched])
+        for held, *exits in zip(touched, *at_exits):
+            self._stores.assume(held, [same[0] if len(set(same)) == 1 else None for same in zip(*exits)])
+        return before, arms

@@ -10,13 +10,15 @@ import attrs
 
 from jitir.algebra.canonical import Canonicalizer
 from jitir.algebra.conditions import MAX_PACKED_LANES, Cond, Mask
-from jitir.algebra.polynomials import VOLATILE
+from jitir.algebra.polynomials import VOLATILE, Sum
 from jitir.analysis.cost import constant_lanes
-from jitir.ir.expr import Cast, Expr, Imm
+from jitir.ir.expr import ZERO, Cast, Expr, Imm, Select
 from jitir.ir.make import broadcast
 from jitir.ir.ops import packed_type
 from jitir.ir.types import Type, bool_, s32
 from jitir.passes.planner.steps import Nest, Step
+
+_POISON = 1 << 30
 
 
 @attrs.define(eq=False)
@@ -111,6 +113,8 @@ class MaskShaper:
             else:
                 packed = bits + rest + 2
                 direct = bits + rest + 1 if all(piece.lanes == 1 for piece in shared) else packed + 1
+                if all(piece.lanes == 1 and piece.level < demand.mask.level for piece in shared):
+                    direct += nest.runs_at(max(piece.level for piece in shared)) / demand.uses - 1
             options.append((demand.uses * direct, False, shared))
             if demand.may_pack:
                 options.append((demand.hoisted_runs * packed + demand.uses, True, shared))
@@ -128,12 +132,24 @@ class MaskShaper:
         rest = Mask(cond for cond in demand.mask if not any(cond in piece for piece in shared))
         parts = [self._packed(piece, lanes, type_) for piece in shared]
         if rest and parts and not demand.packed and all(piece.lanes == 1 for piece in shared):
+            outer = Mask(cond for piece in shared for cond in piece)
+            if (poisoned := self._poisoned(rest, outer)) is not None:
+                return self.canon.conditions.write(poisoned, lanes)
             # A compare joins a chain of compares for free, which an unpacked mask does not.
             any_set = broadcast(reduce(lambda a, b: a & b, parts), lanes).ne(broadcast(0, lanes))
             return any_set & self.canon.conditions.write(rest, lanes)
         if rest:
             parts.append(self._packed(rest, lanes, type_))
         return Cast(bool_.x(lanes), reduce(lambda a, b: a & b, parts))
+
+    def _poisoned(self, inner: Mask, outer: Mask) -> Mask | None:
+        """`inner`, with a hoistable term that pushes one of its sums out of bounds wherever `outer` fails."""
+        polys, (poly, lo, hi) = self.canon.polys, inner[-1]
+        if inner[-1].opaque is not None or outer.level >= poly.level or max(map(abs, poly.range[:2])) >= _POISON // 2:
+            return None
+        push = Select(self.canon.conditions.write(outer, 1), ZERO, Imm(-_POISON if hi is None else _POISON))
+        pushed = polys.add(Sum(poly), polys.atom(push))
+        return Mask([*inner[:-1], Cond(pushed.poly, lo, hi)]) if not pushed.const else None
 
 
 def _constant_bits(piece: Mask) -> int | None:

@@ -14,8 +14,7 @@ InFlight = dict[Step, tuple[Step, ...]]
 
 def mask_of(send: Step) -> Mask | None:
     """None if it depends on data."""
-    stmt = send.stmt
-    assert isinstance(stmt, Send)
+    stmt = send.send
     mask = Mask() if stmt.mask is None else send.values[2 + (stmt.data is not None)]
     return mask if isinstance(mask, Mask) else None
 

@@ -9,7 +9,7 @@ import attrs
 
 from jitir.algebra.polynomials import Sum
 from jitir.ir.expr import Var
-from jitir.ir.stmt import Stmt
+from jitir.ir.stmt import Send, Stmt
 from jitir.ir.types import Type
 
 
@@ -47,6 +47,7 @@ class Nest:
     start: int
     end: int
     loop: Loop | None = None
+    is_only_arm: bool = False  # The other arms of its branch are empty.
     level: int = attrs.field(init=False)  # The loops around it, its own included.
     path: tuple[Nest, ...] = attrs.field(init=False, repr=False)  # From the kernel's body down to itself.
 
@@ -69,6 +70,11 @@ class Step:
     nests: tuple[Nest, ...] = ()  # One for each body, unless this is a group.
     header: Header | None = None  # For a send whose header the planner builds.
     seen_through: bool = False  # For a let whose value stands in for its variable.
+
+    @property
+    def send(self) -> Send:
+        assert isinstance(self.stmt, Send)
+        return self.stmt
 
 
 def all_steps(steps: list[Step]) -> Iterator[Step]:

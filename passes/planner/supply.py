@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from math import inf
 
 import attrs
 
 from jitir.algebra.polynomials import Sum
 from jitir.analysis.measure import Measured
 from jitir.analysis.outline import Outline
-from jitir.analysis.registers import pressure, scopes
 from jitir.ir.expr import Expr
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Let, Seq
@@ -20,15 +20,13 @@ from jitir.passes.planner.emit import Emitter
 from jitir.passes.planner.header_writer import HeaderWriter
 from jitir.passes.planner.lift import Lifted
 from jitir.passes.planner.masks import MaskShaper
-from jitir.passes.planner.room import Room
-from jitir.passes.planner.slot_budget import SlotBudget
-from jitir.passes.planner.slots import Proposer, header_of
-from jitir.passes.planner.stalls import sends_in_flight
+from jitir.passes.planner.slot_planner import SlotPlanner
 from jitir.passes.planner.steps import Step, all_steps
 from jitir.text.names import FreshNames
 
 Attempt = tuple[Measured, Context]
 _ATTEMPTS = 4
+_A_LITTLE = 1.05
 
 
 @attrs.frozen
@@ -46,9 +44,11 @@ def planned(kernel: Kernel, context: Context, features: Features) -> Kernel:
     return context.keep_if_better(before, attempts(before.outline, before.limit, features, context))
 
 
-def attempts(outline: Outline, limit: int, features: Features, context: Context) -> Iterator[Attempt]:
-    """Slots and lets compete for the same bytes. Slots choose first; while lets are then refused,
-    the next attempt leaves them more room."""
+def attempts(
+    outline: Outline, limit: int, features: Features, context: Context, max_size: float = inf
+) -> Iterator[Attempt]:
+    """Slots and lets compete for the same bytes. Slots choose first; while lets are then refused, the next
+    attempt leaves them more room. So it does if the code is a little too large, since a slot takes stores to set up."""
     kernel, headers = outline.kernel, features.reuse or features.carry
     lifted = Lifted(outline, headers=headers, fuse=features.fuse, unpack=features.masks)
     canon, steps = lifted.canon, list(all_steps(lifted.steps))
@@ -56,29 +56,24 @@ def attempts(outline: Outline, limit: int, features: Features, context: Context)
     if shaper:
         shaper.note(steps)
     sends = [step for step in steps if step.header]
-    proposer = Proposer(
-        canon, sends_in_flight(lifted.steps, outline.data) if sends else {}, features.reuse, features.carry
-    )
-    choices = proposer.choices(sends)
-    held = pressure(scopes(outline, lifted.dissolved), len(outline.places)) if choices else []
     symbols = [place.stmt.binds for place in outline.places] + [param.symbol for param in kernel.params]
     taken = [symbol.name for symbol in symbols if symbol is not None and symbol not in lifted.dissolved]
-    label = FreshNames(taken)
-    labels = [label(header_of(choice.first_send).origin) for choice in choices]
+    planner = SlotPlanner(lifted, sends, limit, features.reuse, features.carry) if sends else None
     reserve = 0
     for _ in range(_ATTEMPTS):
         draft = context.draft()
         for buffer in lifted.left_alone:
             draft.remark("replan", buffer.name, False, reason="its contents cannot be followed")
-        room = Room(held, limit - reserve, outline.places)
-        slots = SlotBudget(room, kernel.target, sends, choices).choose(draft, labels) if choices else []
+        slots = planner.slots(reserve, draft) if planner else []
         writer = HeaderWriter(canon, slots, FreshNames(taken), features.carry)
         written = kernel.with_body(Seq(Emitter(canon, shaper, writer).block(lifted.steps)))
         written = rescale_counters(written, draft) if features.carry else written
         binder = Binder(written, draft, Policy(names=_names(lifted, steps), floating=writer.buffers))
         result = binder.bind(limit)
         yield result, draft
-        short = max(result.peak - limit, 0) + binder.refused_bytes
+        short = binder.overflow
+        if not short and max_size < result.size < max_size * _A_LITTLE:
+            short = max(limit - reserve - result.peak, 0) + kernel.target.grf_bytes
         if not slots or not short:
             return
         reserve += short

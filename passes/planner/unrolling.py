@@ -15,12 +15,14 @@ from jitir.ir.stmt import For, Let, Seq, Stmt
 from jitir.ir.walk import clone
 from jitir.passes.base import Context
 
+_PINNED = 1e9
 _MAX_FACTOR = 16  # Beyond this, partial unrolling saves next to nothing.
 
 
 @attrs.define(eq=False)
 class _Loop:
     place: Place
+    name: str
     trips: int
     own_size: float = 0  # Of one trip, without the loops inside it.
     inner: list[_Loop] = attrs.Factory(list)
@@ -42,10 +44,8 @@ class _Loop:
         return runs * (1 + LOOP_CONTROL * (self.trips // factor) + self.tests * self.trips)
 
 
-def _constant_trips(stmt: Stmt) -> int:
-    """0 unless it is a loop with literal bounds, far enough from the ends of its type."""
-    if not isinstance(stmt, For):
-        return 0
+def _constant_trips(stmt: For) -> int:
+    """0 unless its bounds are literals, far enough from the ends of its type."""
     numbers = [operand.bits for operand in stmt.exprs if isinstance(operand, Imm)]
     if (
         len(numbers) < 3
@@ -60,10 +60,10 @@ def _constant_trips(stmt: Stmt) -> int:
 class Unroller:
     """`size_of` estimates how many statements of the output a statement becomes."""
 
-    def __init__(self, outline: Outline, size_of: Callable[[Stmt], float]) -> None:
-        self.outline, self._size_of = outline, size_of
+    def __init__(self, outline: Outline, size_of: Callable[[Stmt], float], context: Context) -> None:
+        self.outline, self._size_of, self._context = outline, size_of, context
         self._loops: dict[Place, _Loop] = {}
-        self._top = _Loop(outline.places[0], 1) if outline.places else None
+        self._top = _Loop(outline.places[0], "", 1) if outline.places else None
         if self._top:
             self._gather(outline.root, self._top)
         if self._loops:
@@ -72,8 +72,8 @@ class Unroller:
     def _gather(self, block: Block, owner: _Loop) -> None:
         for place in block.places:
             stmt, inner = place.stmt, owner
-            if (trips := _constant_trips(stmt)) > 1:
-                inner = self._loops[place] = _Loop(place, trips)
+            if isinstance(stmt, For) and (trips := _constant_trips(stmt)) > 1:
+                inner = self._loops[place] = _Loop(place, stmt.var.name, trips)
                 owner.inner.append(inner)
             else:
                 owner.own_size += self._size_of(stmt)
@@ -113,19 +113,19 @@ class Unroller:
             for factor in {*range(2, min(loop.trips // 2, _MAX_FACTOR) + 1), loop.trips}:
                 added = copies * (body * (loop.copies(factor) - loop.copies(loop.factor)) - (factor == loop.trips))
                 saves = loop.cost(loop.factor) - loop.cost(factor)
-                if saves > 0 and added <= spare:
-                    steps.append((saves / max(added, 0.01), loop, factor, added))
+                if saves > 0 and added <= spare and loop.name not in self._context.forbids:
+                    urgency = _PINNED if loop.name in self._context.pins else 1
+                    steps.append((urgency * saves / max(added, 0.01), loop, factor, added))
             steps += self._steps(loop, copies * loop.copies(loop.factor), spare)
         return steps
 
     def explain(self, context: Context) -> None:
         for loop in self._loops.values():
-            stmt = loop.place.stmt
-            assert isinstance(stmt, For)
+            why_not = "forbidden" if loop.name in context.forbids else "no room within the limit on growth"
             how = "fully" if loop.factor == loop.trips else f"by {loop.factor}"
             saves = loop.cost(1) - loop.cost(loop.factor if loop.factor > 1 else loop.trips)
-            reason = how if loop.factor > 1 else "no room within the limit on growth"
-            context.remark("unroll", stmt.var.name, loop.factor > 1, saves=saves, reason=reason, loc=stmt.loc)
+            reason = how if loop.factor > 1 else why_not
+            context.remark("unroll", loop.name, loop.factor > 1, saves=saves, reason=reason, loc=loop.place.stmt.loc)
 
     def unrolled(self) -> Kernel:
         return self.outline.kernel.with_body(self._block(self.outline.root))
