@@ -60,7 +60,7 @@ from jitir.ir.visitor import Mutator, Visitor
 from jitir.ir.walk import clone, free_vars, statements, substitute
 
 if TYPE_CHECKING:
-    from jitir.analysis.cost import overhead
+    from jitir.analysis.measure import overhead
     from jitir.analysis.ranges import Ranges
     from jitir.analysis.registers import peak_bytes
     from jitir.interp.check import check
@@ -70,7 +70,7 @@ if TYPE_CHECKING:
 
 # These load on first use, which keeps numpy and the parser out of `import jitir`.
 _LAZY = {
-    "analysis.cost": ("overhead",),
+    "analysis.measure": ("overhead",),
     "analysis.ranges": ("Ranges",),
     "analysis.registers": ("peak_bytes",),
     "interp.check": ("check",),

@@ -1,7 +1,7 @@
 """The rewrites, and the pipeline that runs them."""
 
 from jitir.passes.base import Context, Pass, Remark, define_pass
-from jitir.passes.cse import cse, rematerialize
+from jitir.passes.cse import cse, licm, rematerialize
 from jitir.passes.hoist_exprs import hoist_exprs
 from jitir.passes.hoist_masks import hoist_masks, hoist_send_masks
 from jitir.passes.optimize_headers import optimize_headers
@@ -27,6 +27,7 @@ __all__ = [
     "hoist_exprs",
     "hoist_masks",
     "hoist_send_masks",
+    "licm",
     "optimize",
     "optimize_headers",
     "peephole",

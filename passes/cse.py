@@ -1,4 +1,4 @@
-"""cse and rematerialize. Both decide afresh which of a kernel's own expressions get a let."""
+"""cse, licm and rematerialize. Each decides afresh which of a kernel's own expressions get a let."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from typing import Any
 
 from jitir.analysis.data import DataFlow
 from jitir.analysis.measure import Measured
+from jitir.analysis.outline import Outline
 from jitir.ir.expr import LOADS, Binary, Expr
 from jitir.ir.kernel import Kernel
 from jitir.ir.ops import Op
@@ -24,6 +25,13 @@ def cse(kernel: Kernel, context: Context) -> Kernel:
     """Compute equal expressions once, across statements and operand orders."""
     before, draft = context.measure(kernel), context.draft()
     return context.keep_if_better(before, [(_rebound(before, before.limit, draft), draft)])
+
+
+@define_pass("licm")
+def licm(kernel: Kernel, context: Context) -> Kernel:
+    """Move invariant expressions out of loops as they are written, and compute equal ones once."""
+    before, draft = context.measure(kernel), context.draft()
+    return context.keep_if_better(before, [(_rebound(before, before.limit, draft, hoist=True), draft)])
 
 
 @define_pass("rematerialize", keeps_cost=False)
@@ -60,16 +68,16 @@ class _Inliner(Mutator):
         return Seq()
 
     def visit_binary(self, node: Binary) -> Expr:
-        new: Any = super().visit_binary(node)
-        if new.op not in _COMMUTES or self.data.is_data(node):
+        new: Any = self.generic_visit(node)
+        if new.op not in _COMMUTES or (node.summary & self.data.suspect and self.data.is_data(node)):
             return new  # type: ignore[no-any-return]
-        earlier = self._swapped.get((new.op, new.a, new.b, new.type))
-        if earlier is None:
-            earlier = self._swapped[new.op, new.b, new.a, new.type] = new
+        earlier = self._swapped.get((new.op, new.a, new.b))
+        if earlier is None or earlier.type is not new.type:
+            earlier = self._swapped[new.op, new.b, new.a] = new
         return earlier
 
 
-def _rebound(before: Measured, limit: int, context: Context) -> Measured:
+def _rebound(before: Measured, limit: int, context: Context, hoist: bool = False) -> Measured:
     inliner = _Inliner(before.outline.data)
     inlined = inliner.mutate(before.kernel)
-    return Binder(inlined, context, Policy(hoist=False, names=inliner.names)).bind(limit)
+    return Binder(Outline(inlined, before.outline), context, Policy(hoist=hoist, names=inliner.names)).bind(limit)

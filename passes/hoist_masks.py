@@ -8,7 +8,7 @@ from typing import Any
 from jitir.algebra.canonical import Value
 from jitir.algebra.conditions import Mask
 from jitir.analysis.measure import Measured
-from jitir.analysis.outline import Place
+from jitir.analysis.outline import Outline, Place
 from jitir.ir.expr import Expr, postorder
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Send, Seq, StmtGroup
@@ -79,5 +79,6 @@ def _hoisted(
     emitter = _MaskEmitter(lifted, shaper, set(steps))
     written = without_unused_lets(before.kernel.with_body(Seq(emitter.block(lifted.steps))))
     draft, in_masks = context.draft(), set(postorder(emitter.written))
-    result = Binder(written, draft, Policy(leave_groups=sends_only, allows=in_masks.__contains__)).bind(before.limit)
+    policy = Policy(leave_groups=sends_only, allows=in_masks.__contains__)
+    result = Binder(Outline(written, before.outline), draft, policy).bind(before.limit)
     return context.keep_if_better(before, [(result, draft)])

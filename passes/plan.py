@@ -37,7 +37,7 @@ def _attempts(before: Measured, context: Context, max_size: float) -> Iterator[A
     allowance = max_size - _SET_UP
     for last_try in (False, False, False, True):
         unrolls = unroller.choose(0 if last_try else allowance)
-        source, room = (Outline(unroller.unrolled()), max_size) if unrolls else (outline, max(max_size, _TINY))
+        source, room = (Outline(unroller.unrolled(), outline), max_size) if unrolls else (outline, max(max_size, _TINY))
         found = list(attempts(source, before.limit, _EVERYTHING, context, room))
         allowed = [(result, draft) for result, draft in found if result.size <= room and result.peak <= before.limit]
         for result, draft in allowed:

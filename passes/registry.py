@@ -10,7 +10,7 @@ from typing import Any
 from jitir.errors import UsageError
 from jitir.ir.visitor import Mutator
 from jitir.passes.base import Pass
-from jitir.passes.cse import cse, rematerialize
+from jitir.passes.cse import cse, licm, rematerialize
 from jitir.passes.hoist_exprs import hoist_exprs
 from jitir.passes.hoist_masks import hoist_masks, hoist_send_masks
 from jitir.passes.optimize_headers import optimize_headers
@@ -33,6 +33,7 @@ PASSES: dict[str, Pass] = {
         simplify,
         peephole,
         cse,
+        licm,
         rematerialize,
         strength_reduce,
         optimize_headers,

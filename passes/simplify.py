@@ -36,8 +36,11 @@ class _CheaperEmitter(Emitter):
     keeps_lets = True
 
     def operand(self, step: Step, old: Expr, value: Any) -> Expr:
+        cost = self.canon.costs.expr(old)
+        if cost and isinstance(value, Sum) and self.canon.writer.least_cost(value) >= cost:
+            return old
         new = super().operand(step, old, value)
-        return new if self.canon.costs.expr(new) <= self.canon.costs.expr(old) else old
+        return new if self.canon.costs.expr(new) <= cost else old
 
 
 def _is_trivial(place: Place, value: Value, nest: Nest) -> bool:
@@ -49,4 +52,4 @@ def _is_trivial(place: Place, value: Value, nest: Nest) -> bool:
 def simplified(outline: Outline, fuse: bool = False) -> Measured:
     lifted = Lifted(outline, see_through=_is_trivial, fuse=fuse, share=False)
     body = Seq(_CheaperEmitter(lifted.canon).block(lifted.steps))
-    return Measured(without_unused_lets(outline.kernel.with_body(body)))
+    return Measured(without_unused_lets(outline.kernel.with_body(body)), outline)

@@ -8,9 +8,8 @@ from math import gcd
 from typing import Any
 
 from jitir.algebra.conditions import ALWAYS, Conditions, Mask
-from jitir.algebra.polynomials import MAX_TERMS, Polynomials, Sum
+from jitir.algebra.polynomials import Polynomials, Sum
 from jitir.algebra.sum_writer import SumWriter
-from jitir.analysis.cost import CostModel
 from jitir.analysis.intervals import is_power_of_two, point
 from jitir.analysis.outline import Outline
 from jitir.analysis.ranges import rounds_down_everywhere
@@ -26,13 +25,16 @@ from jitir.ir.expr import (
     Unary,
     Var,
     cast,
-    postorder,
+    settle_operands,
 )
 from jitir.ir.ops import BITWISE, COMPARES, SHIFTS, Op, is_pack, is_unpack
 from jitir.ir.stmt import Store
 from jitir.ir.types import Type, ptr, s32
 
 Value = Sum | Mask
+
+_RECURSION = 16  # Levels of an expression. Each takes several frames of the stack.
+_ADD, _SUB, _MUL = Op.ADD, Op.SUB, Op.MUL  # A member of an enum is slow to look up.
 
 
 class Canonicalizer:
@@ -41,7 +43,7 @@ class Canonicalizer:
     def __init__(self, outline: Outline, *, fuse: bool, share: bool = True, unpack: bool = True) -> None:
         """With `unpack` it sees through masks that are packed into integers."""
         self.data = outline.data
-        self.costs = CostModel(outline.kernel.target, self.data)
+        self.costs = outline.costs
         self.polys = Polynomials(outline.ranges)
         self.writer = SumWriter(self.polys, self.costs, fuse, share)
         self.conditions = Conditions(self.polys, self.writer)
@@ -51,6 +53,7 @@ class Canonicalizer:
         self._packed: dict[Expr | None, tuple[Mask, int]] = {}
         self._values: dict[Expr, Any] = {}  # For data and pointers: the node with its other parts rewritten.
         self._loading: list[Expr] = []
+        self._flattened: set[Expr] = set()
 
     @contextmanager
     def assuming(self, mask: Mask) -> Iterator[None]:
@@ -66,20 +69,23 @@ class Canonicalizer:
         while self._loading:
             self._values.pop(self._loading.pop(), None)
 
-    def lift(self, expr: Expr) -> Any:
+    def lift(self, node: Expr) -> Any:
         """The value of an expression. Data and pointers keep their form, with their other parts rewritten."""
         values = self._values
-        if expr not in values:
-            for node in postorder((expr,), values):
-                if node.children and node.children[0].type is ptr and (value := self.read(node)) is not None:
-                    values[node] = value
-                elif node.type is ptr or self.data.is_data(node):
-                    values[node] = self._rebuilt(node)
-                else:
-                    values[node] = self._value(node)
-                if node.summary & LOADS:
-                    self._loading.append(node)
-        return values[expr]
+        if node in values:
+            return values[node]
+        if node.depth > _RECURSION:
+            settle_operands(node, values, self.lift)
+        if node.children and node.children[0].type is ptr and (read := self.read(node)) is not None:
+            value: Any = read
+        elif node.type is ptr or self.data.is_data(node):
+            value = self._rebuilt(node)
+        else:
+            value = self._value(node)
+        values[node] = value
+        if node.summary & LOADS:
+            self._loading.append(node)
+        return value
 
     def write(self, value: Value | Expr, type_: Type) -> Expr:
         if isinstance(value, Sum):
@@ -108,7 +114,7 @@ class Canonicalizer:
         return self.exact(self.converted(expr, to), to)
 
     def _rebuilt(self, node: Expr) -> Expr:
-        children = tuple([c if c.is_const else self.write(self._values[c], c.type) for c in node.children])
+        children = tuple([c if c.is_const else self.write(self.lift(c), c.type) for c in node.children])
         return node if children == node.children else node.with_children(children)
 
     def _atom(self, expr: Expr) -> Value:
@@ -116,7 +122,7 @@ class Canonicalizer:
 
     def _opaque(self, node: Expr) -> Value:
         """An atom, which is a scalar if all lanes of a lane-wise node agree."""
-        values = [self._values[child] for child in node.children]
+        values = [self.lift(child) for child in node.children]
         if not isinstance(node, Binary | Select) or any(self._lanes(value) > 1 for value in values):
             return self._atom(self._rebuilt(node))
         types = [child.type.elem for child in node.children]
@@ -146,10 +152,10 @@ class Canonicalizer:
         if kind is Ternary:
             return self.lift(node.expanded())  # type: ignore[no-any-return]
         if kind is Unary:
-            return self.conditions.negated(self._values[node.a]) if type_.is_bool else self._scaled(node.a, -1, type_)
-        if kind is Select and self._values[node.cond] in (ALWAYS, self.conditions.never):
-            chosen = node.b if self._values[node.cond] else node.a
-            return self._values[chosen] if type_.is_bool else self.converted(chosen, type_)
+            return self.conditions.negated(self.lift(node.a)) if type_.is_bool else self._scaled(node.a, -1, type_)
+        if kind is Select and self.lift(node.cond) in (ALWAYS, self.conditions.never):
+            chosen = node.b if self.lift(node.cond) else node.a
+            return self.lift(chosen) if type_.is_bool else self.converted(chosen, type_)
         return self._opaque(node)
 
     def _scaled(self, operand: Expr, by: int, type_: Type) -> Sum:
@@ -157,9 +163,9 @@ class Canonicalizer:
 
     def _shuffle(self, node: Shuffle) -> Value:
         if node.is_broadcast:
-            return self._values[node.a]  # type: ignore[no-any-return]
+            return self.lift(node.a)  # type: ignore[no-any-return]
         if node.type.is_bool:
-            masks = [self._values[part] for part, _ in node.sources()]
+            masks = [self.lift(part) for part, _ in node.sources()]
             if all(mask in (ALWAYS, self.conditions.never) for mask in masks):
                 return self.conditions.of_lanes(not mask for mask in masks)
             return self._opaque(node)
@@ -173,7 +179,7 @@ class Canonicalizer:
         return self.polys.add(Sum(self.polys.of_terms(shared.pop())), self.polys.lanes(lanes))
 
     def _cast(self, node: Cast) -> Value:
-        to, source, value = node.type, node.a.type, self._values[node.a]
+        to, source, value = node.type, node.a.type, self.lift(node.a)
         if is_pack(to, source):
             return self._pack(value, source.lanes, to)
         if is_unpack(to, source):
@@ -201,7 +207,7 @@ class Canonicalizer:
         if op in COMPARES:
             type_ = node.operand_type
             return conditions.compare(op, self.exact_as(node.a, type_), self.exact_as(node.b, type_), type_)
-        a, b = self._values[node.a], self._values[node.b]
+        a, b = self.lift(node.a), self.lift(node.b)
         if op is Op.AND or op is Op.OR:
             return conditions.conjoined(a, b) if op is Op.AND else conditions.either(a, b)
         if a == b:
@@ -212,14 +218,14 @@ class Canonicalizer:
     def _arithmetic(self, node: Binary) -> Value:
         op, type_, polys = node.op, node.type, self.polys
         result: Sum | None = None
-        if op is Op.ADD or op is Op.SUB or op is Op.MUL:
-            a, b = self.converted(node.a, type_), self.converted(node.b, type_)
-            if op is Op.MUL:
-                result = polys.multiply(a, b)
-            elif len(a.poly.terms) + len(b.poly.terms) <= MAX_TERMS:
-                result = polys.add(a, b) if op is Op.ADD else polys.subtract(a, b)
+        if op is _ADD or op is _SUB or (op is _MUL and node.b.__class__ is Imm):
+            parts: dict[Expr, int] = {}
+            const = self._flatten(node, 1, parts)
+            result = polys.combined([(self.converted(part, type_), by) for part, by in parts.items()], const)
+        elif op is _MUL:
+            result = polys.multiply(self.converted(node.a, type_), self.converted(node.b, type_))
         elif op in SHIFTS:
-            count = self._values[node.b]
+            count = self.lift(node.b)
             if count.is_const:
                 factor = 1 << count.const % type_.bits
                 shifted = self._scaled(node.a, factor, type_) if op is Op.SHL else None
@@ -236,6 +242,27 @@ class Canonicalizer:
         elif op in BITWISE:
             result = self._bitwise(node)
         return self._opaque(node) if result is None else polys.reduced(result, type_)
+
+    def _flatten(self, node: Binary, by: int, parts: dict[Expr, int]) -> int:
+        """Gather the weighted parts of a tree of sums, and return its constant, so that its inner nodes need no
+        value. One that is met a second time gets a value after all, so a shared DAG is not walked as a tree."""
+        a, b, op, const = node.a, node.b, node.op, 0
+        weighted = ((a, by * b.bits),) if op is _MUL else ((a, by), (b, by if op is _ADD else -by))
+        for part, weight in weighted:
+            if part.__class__ is Imm:
+                const += weight * part.bits
+            elif (
+                part.__class__ is Binary
+                and part.type is node.type
+                and (part.op is _ADD or part.op is _SUB or (part.op is _MUL and part.b.__class__ is Imm))
+                and part not in self._flattened
+                and part not in self._values
+            ):
+                self._flattened.add(part)
+                const += self._flatten(part, weight, parts)
+            else:
+                parts[part] = parts.get(part, 0) + weight
+        return const
 
     def _bitwise(self, node: Binary) -> Sum | None:
         type_ = node.type

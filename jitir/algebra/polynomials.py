@@ -6,7 +6,8 @@ arithmetic, and sees only `+`, `-` and `*`: a division, a load or a cast that ma
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import operator
+from collections.abc import Iterable, Sequence
 from functools import cache, reduce
 from math import gcd
 from typing import Any, NamedTuple
@@ -26,10 +27,10 @@ _MAX_DEGREE = 4
 @cache
 def _ring(generators: int) -> Any:
     # Imported here, since it takes longer than most commands that never simplify.
-    from sympy.polys.domains import ZZ
+    from sympy.polys.domains import PythonIntegerRing
     from sympy.polys.rings import PolyRing
 
-    return PolyRing(f"x:{generators}", ZZ)
+    return PolyRing(f"x:{generators}", PythonIntegerRing())
 
 
 @attrs.define(eq=False)
@@ -53,11 +54,18 @@ class Poly:
     terms: tuple[Term, ...]
     ramp: tuple[int, ...]  # A constant per lane, starting at 0. Empty if the lanes do not differ.
     element: Any  # For sympy, which only has to collect terms: x**n stands for monomial n.
-    range: Range
     level: int
     lanes: int
     tied: bool
     largest: int  # The greatest magnitude of a coefficient.
+    _range: Range | None = None
+
+    @property
+    def range(self) -> Range:
+        if self._range is None:
+            ramp = self.ramp or (0,)
+            self._range = terms_range(self.terms).plus(spaced(min(ramp), max(ramp), gcd(*ramp)))
+        return self._range
 
     @property
     def atom(self) -> Expr | None:
@@ -148,7 +156,9 @@ class Polynomials:
             return self.constant(monomial.range.lo)
         return Sum(self.of_terms([(monomial, 1)]))
 
-    def monomial(self, atoms: Iterable[Expr]) -> Monomial:
+    def monomial(self, atoms: Sequence[Expr]) -> Monomial:
+        if (known := self._monomial_of.get(tuple(atoms))) is not None:
+            return known
         order = self._atom_order
         key = tuple(sorted(atoms, key=lambda atom: order.setdefault(atom, len(order))))
         if key not in self._monomial_of:
@@ -167,21 +177,20 @@ class Polynomials:
 
     def of_terms(self, terms: Iterable[Term], ramp: tuple[int, ...] = ()) -> Poly:
         """The terms must have distinct monomials."""
-        return self._interned(self._new_element({(m.number,): c for m, c in terms if c}), ramp)
+        return self._interned({(m.number,): c for m, c in terms if c}, ramp)
 
     def _interned(self, element: Any, ramp: tuple[int, ...]) -> Poly:
         key = tuple(sorted(element.items())), ramp if any(ramp) else ()
         poly = self._polys.get(key)
         if poly is None:
-            terms, ramp = tuple([(self._monomials[n], int(c)) for (n,), c in key[0]]), key[1]
-            values, level, lanes, tied, largest = terms_range(terms), 0, len(ramp) or 1, False, 0
-            for monomial, coefficient in terms:
-                level, lanes = max(level, monomial.level), max(lanes, monomial.lanes)
-                tied, largest = tied or monomial.tied, max(largest, abs(coefficient))
-            if ramp:
-                values = values.plus(spaced(min(ramp), max(ramp), gcd(*ramp)))
-                largest = max(largest, *map(abs, ramp))
-            poly = Poly(len(self._polys), terms, ramp, element, values, level, lanes, tied, largest)
+            element = self._new_element(element) if element.__class__ is dict else element
+            terms, ramp = tuple([(self._monomials[n], c) for (n,), c in key[0]]), key[1]
+            level, lanes, tied, largest = 0, len(ramp) or 1, False, max(map(abs, (*ramp, *element.values())), default=0)
+            for monomial, _ in terms:
+                level = monomial.level if monomial.level > level else level
+                lanes = monomial.lanes if monomial.lanes > lanes else lanes
+                tied = tied or monomial.tied
+            poly = Poly(len(self._polys), terms, ramp, element, level, lanes, tied, largest)
             self._polys[key] = poly
         return poly
 
@@ -194,6 +203,23 @@ class Polynomials:
             ramp = tuple(x + y for x, y in zip(p.ramp, q.ramp)) or p.ramp or q.ramp
             total = self._added[p, q] = self._interned(p.element + q.element, ramp)
         return Sum(total, a.const + b.const)
+
+    def combined(self, parts: list[tuple[Sum, int]], const: int) -> Sum | None:
+        """A constant plus each sum times its weight. None if there are too many terms."""
+        polys, terms, has_ramp = [], 0, False
+        for (poly, own), by in parts:
+            const += own * by
+            if poly.number:
+                polys.append((poly, by))
+                terms, has_ramp = terms + len(poly.terms), has_ramp or bool(poly.ramp)
+        if len(polys) > 1 and terms > MAX_TERMS:
+            return None
+        if len(polys) > 2 and not has_ramp:
+            elements = [poly.element if by == 1 else poly.element.mul_ground(by) for poly, by in polys]
+            return Sum(self._interned(reduce(operator.add, elements), ()), const)
+        # These steps are remembered, which pays where a few sums meet again and again.
+        scaled = [self.scale(Sum(poly), by) for poly, by in polys]
+        return Sum(reduce(self.add, scaled).poly if scaled else self.nothing, const)
 
     def subtract(self, a: Sum, b: Sum) -> Sum:
         return self.constant(a.const - b.const) if a.poly is b.poly else self.add(a, self.scale(b, -1))
@@ -221,17 +247,14 @@ class Polynomials:
         atoms = list(dict.fromkeys(atom for side in sides for factors, _ in side for atom in factors))
         ring = _ring(1 << len(atoms).bit_length())
         padded = atoms + [None] * (ring.ngens - len(atoms))
-        left, right = (
-            sum((ring.term_new(tuple(map(factors.count, padded)), c) for factors, c in side), ring.zero)
-            for side in sides
-        )
+        left, right = (ring.dtype({tuple(map(factors.count, padded)): c for factors, c in side}) for side in sides)
         terms, const = [], 0
         for powers, coefficient in sorted((left * right).items(), reverse=True):
             if any(powers):
                 factors = [atom for atom, power in zip(atoms, powers) for _ in range(power)]
-                terms.append((self.monomial(factors), int(coefficient)))
+                terms.append((self.monomial(factors), coefficient))
             else:
-                const = int(coefficient)
+                const = coefficient
         return Sum(self.of_terms(terms), const)
 
     def _products(self, a: Sum) -> list[tuple[tuple[Expr, ...], int]]:

@@ -74,6 +74,12 @@ class SumWriter:
             expr = self.write(value, (s64 if values.fits(s64) else u64).x(value.poly.lanes))
         return broadcast(expr, max(lanes, expr.type.lanes))
 
+    def least_cost(self, value: Sum) -> int:
+        """No way to write the sum takes fewer instructions."""
+        terms = value.poly.terms
+        adds = max(len(terms) - 1 + (value.const != 0), 0)
+        return adds // 2 if self.fuse else adds + len({abs(coefficient) for _, coefficient in terms} - {1})
+
     def forms(self, value: Sum, type_: Type) -> list[Expr]:
         """The expression that was written for this value, if one was."""
         expr = self._written.get((value, max(type_.bits, 32)), None if value.const else value.poly.atom)
@@ -225,7 +231,7 @@ class SumWriter:
     def _operand(self, atom: Expr, bits: int, lanes: int) -> Expr:
         if (atom.type.bits == 64) != (bits == 64):
             atom = Cast((s64 if bits == 64 else s32).x(atom.type.lanes), atom)
-        return broadcast(atom, lanes)
+        return atom if atom.type.lanes == lanes else broadcast(atom, lanes)
 
     def _pieces(self, terms: list[Term], bits: int, lanes: int) -> list[_Piece]:
         """Terms of one level. Those that multiply atoms are factored by the commonest one."""
@@ -233,15 +239,18 @@ class SumWriter:
         while products := [monomial for monomial, _ in terms if len(monomial.atoms) > 1]:
             counts = Counter(atom for monomial in products for atom in dict.fromkeys(monomial.atoms))
             factor = max(counts, key=lambda atom: (counts[atom], self.polys.level(atom)))
-            rest, others = self.polys.constant(0), []
+            inner, const, others = [], 0, []
             for monomial, coefficient in terms:
                 atoms = list(monomial.atoms)
                 if factor not in atoms:
                     others.append((monomial, coefficient))
                     continue
                 atoms.remove(factor)
-                part = Sum(self.polys.of_terms([(self.polys.monomial(atoms), 1)])) if atoms else self.polys.constant(1)
-                rest = self.polys.add(rest, self.polys.scale(part, coefficient))
+                if atoms:
+                    inner.append((self.polys.monomial(atoms), coefficient))
+                else:
+                    const = coefficient
+            rest = Sum(self.polys.of_terms(inner), const)
             other = self.write(rest, s64.x(rest.poly.lanes)) if bits == 64 else self.low_bits(rest, 32)
             pieces.append((self._operand(factor, bits, lanes) * broadcast(other, lanes), 1))
             terms = others
@@ -249,14 +258,21 @@ class SumWriter:
 
     def _added(self, total: Expr | None, pieces: list[_Piece], const: int, bits: int, lanes: int) -> Expr:
         def number(value: int) -> Expr:
-            return broadcast(Imm(signed(value, bits)), lanes)
+            return broadcast(value if is_short(value) else signed(value, bits), lanes)
 
         fuse = self.fuse and bits == 32
         pieces = self._with_common_factor(pieces, bits, lanes)
-        plain = [factor for factor, c in pieces if c == 1]
-        plain += [factor * number(c) for factor, c in pieces if abs(c) != 1 and not (fuse and is_short(c))]
-        scaled = [(factor, c) for factor, c in pieces if abs(c) != 1 and fuse and is_short(c)]
-        negated = [factor for factor, c in pieces if c == -1]
+        plain, multiplied, scaled, negated = [], [], [], []
+        for factor, coefficient in pieces if fuse else self._like_terms_joined(pieces):
+            if coefficient == 1:
+                plain.append(factor)
+            elif coefficient == -1:
+                negated.append(factor)
+            elif fuse and is_short(coefficient):
+                scaled.append((factor, coefficient))
+            else:
+                multiplied.append(factor * number(coefficient))
+        plain += multiplied
         if total is not None:
             plain.insert(0, total)
         if const and abs(const) < 1 << 15:  # A longer one cannot be part of a three-source instruction.
@@ -276,11 +292,29 @@ class SumWriter:
             total = Binary(Op.SUB, total, factor)
         return total + number(const) if const else total
 
+    @staticmethod
+    def _like_terms_joined(pieces: list[_Piece]) -> list[_Piece]:
+        """Without `mad`, the factors of one coefficient are added first, and share its multiply."""
+        joined: dict[int, Expr] = {}
+        units = []
+        for factor, coefficient in pieces:
+            if coefficient in (1, -1):
+                units.append((factor, coefficient))
+            elif coefficient in joined:
+                joined[coefficient] += factor
+            elif -coefficient in joined:
+                joined[-coefficient] -= factor
+            else:
+                joined[coefficient] = factor
+        return units + [(factor, coefficient) for coefficient, factor in joined.items()]
+
     def _with_common_factor(self, pieces: list[_Piece], bits: int, lanes: int) -> list[_Piece]:
         """A long coefficient takes a slow multiply and cannot be part of a `mad`, so long ones are split."""
         long = [(factor, c) for factor, c in pieces if (abs(c) != 1 if bits == 64 else not is_short(c))]
+        if not long:
+            return pieces
         common = gcd(*(c for _, c in long))
-        if self.fuse and bits == 32 and long and not is_short(common):
+        if self.fuse and bits == 32 and not is_short(common):
             low = min(common & -common, 1 << 15)
             if all(is_short(c // low) or is_power_of_two(c) for _, c in long) and len(long) < len(pieces):
                 common = low

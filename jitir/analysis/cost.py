@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from itertools import groupby
 from math import gcd
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jitir.analysis.data import DataFlow
 from jitir.analysis.intervals import is_power_of_two
-from jitir.analysis.outline import Outline, Place
 from jitir.ir.expr import (
+    SHALLOW,
     Binary,
     Cast,
     Expr,
@@ -20,18 +20,21 @@ from jitir.ir.expr import (
     Ternary,
     Unary,
     Var,
-    postorder,
+    settle_operands,
     span,
 )
-from jitir.ir.kernel import Kernel
 from jitir.ir.ops import COMPARES, DIVISIONS, Op, is_pack, is_unpack
 from jitir.ir.stmt import Alloc, For, If, Let, Stmt, StmtGroup, Store, Switch
 from jitir.ir.target import Target
 from jitir.ir.types import Type, ptr, s32, u32
 
+if TYPE_CHECKING:
+    from jitir.analysis.outline import Place
+
 LOOP_CONTROL = 3  # Add, compare and jump, on each trip.
 _MASK_LOGIC = 3  # Two masks meet in a general register, and the result goes back to a flag.
 _DIVIDE_BY_VARIABLE, _DIVIDE_BY_CONSTANT = 12, 4
+_MUL = Op.MUL  # A member of an enum is slow to look up.
 _HUGE = 1e30  # A shared DAG counts as a tree, which can outgrow a float.
 
 
@@ -68,7 +71,7 @@ def _immediate(node: Expr) -> int | None:
     """The value of an operand that an instruction can hold itself."""
     if node.__class__ is Imm:
         return node.bits
-    lanes = constant_lanes(node) if node.is_const and not is_computed(node) else None
+    lanes = None if node.summary or is_computed(node) else constant_lanes(node)
     return lanes[0] if lanes else None
 
 
@@ -106,21 +109,26 @@ class CostModel:
 
     def own(self, node: Expr) -> int:
         """The instructions of one node, once its operands are ready."""
-        cost = self._own.get(node)
-        if cost is None:
-            cost = self._own[node] = 0 if self.data.is_data(node) else self._priced(node)
-        return cost
+        if node.summary & self.data.suspect and self.data.is_data(node):
+            return 0
+        if node.__class__ is Binary:
+            return self._binary(node)
+        if node not in self._own:
+            self._own[node] = self._priced(node)
+        return self._own[node]
 
-    def expr(self, root: Expr) -> float:
+    def expr(self, node: Expr) -> float:
         """The instructions of a whole expression. A shared operand counts each time that it occurs."""
         total = self._total
-        if root not in total:
-            for node in postorder((root,), total):
-                cost: float = self.own(node)
-                for child in node.children:
-                    cost += total[child]
-                total[node] = cost if cost < _HUGE else _HUGE
-        return total[root]
+        if node in total:
+            return total[node]
+        if node.depth > SHALLOW:
+            settle_operands(node, total, self.expr)
+        cost: float = self.own(node)
+        for child in node.children:
+            cost += total[child] if child in total else self.expr(child)
+        cost = total[node] = cost if cost < _HUGE else _HUGE
+        return cost
 
     def place(self, place: Place) -> float:
         """The instructions of one statement over a thread's whole run, without those inside it."""
@@ -150,8 +158,6 @@ class CostModel:
 
     def _priced(self, node: Any) -> int:
         kind = node.__class__
-        if kind is Binary:
-            return self._binary(node)
         if kind is Ternary:
             return self._ternary(node)
         if kind is Cast:
@@ -195,12 +201,12 @@ class CostModel:
 
     def _binary(self, node: Binary) -> int:
         op, type_, a, b = node.op, node.type, node.a, node.b
-        if op in COMPARES:
+        if type_.is_bool and op in COMPARES:
             return self.issues(node.operand_type.size)
         if type_.is_bool:
             return 0 if _is_compare_chain(node) else _MASK_LOGIC
-        issues = self.issues(type_.size)
-        if op is Op.MUL:
+        issues = 1 if type_.lanes == 1 else self.issues(type_.size)
+        if op is _MUL:
             factor = _immediate(a)
             factor = _immediate(b) if factor is None else factor
             simple = factor is not None and (is_short(factor) or is_power_of_two(factor))
@@ -228,12 +234,6 @@ class CostModel:
         return self.step(type_) + issues * (2 * extends_sign + both_wide + spreads) + 2 * long_immediate
 
 
-def overhead(kernel: Kernel | Outline) -> float:
-    """The instructions that one thread is expected to spend on addresses, masks and loop control."""
-    outline = kernel if isinstance(kernel, Outline) else Outline(kernel)
-    return sum(map(CostModel(outline.kernel.target, outline.data).place, outline.places))
-
-
 def takes_code(stmt: Stmt) -> bool:
     """Whether a statement counts towards the size of a kernel."""
-    return not isinstance(stmt, Alloc | StmtGroup)
+    return not isinstance(stmt, (Alloc, StmtGroup))

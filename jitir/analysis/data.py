@@ -16,7 +16,7 @@ class DataFlow:
     def __init__(self, stmts: Sequence[tuple[Stmt, tuple[Expr, ...]]]) -> None:
         self._symbols: set[Expr] = set()
         self._memo: dict[Expr, bool] = {}
-        self._suspect = FLOATS | LOADS
+        self.suspect = FLOATS | LOADS  # An expression with none of these bits in its summary is not data.
         flows: list[tuple[Expr, tuple[Expr, ...]]] = []
         named: set[Expr] = set()
         for stmt, exprs in stmts:
@@ -43,14 +43,17 @@ class DataFlow:
                 if target.type is ptr:
                     again = True
                 else:
-                    self._suspect |= target.summary & SYMBOLS
+                    self.suspect |= target.summary & SYMBOLS
         return again
+
+    def agrees_with(self, other: DataFlow) -> bool:
+        return self._symbols == other._symbols
 
     def holds_data(self, buffer: Buffer) -> bool:
         return buffer in self._symbols or buffer.space is not Space.REGISTER
 
     def is_data(self, expr: Expr) -> bool:
-        if not expr.summary & self._suspect:
+        if not expr.summary & self.suspect:
             return False
         memo = self._memo
         if expr not in memo:

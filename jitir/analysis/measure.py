@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from jitir.analysis.cost import overhead, takes_code
+from jitir.analysis.cost import takes_code
 from jitir.analysis.outline import Outline
 from jitir.analysis.registers import Scope, pressure, scopes
 from jitir.ir.kernel import Kernel
 
 
 class Measured:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, source: Outline | None = None) -> None:
         self.kernel = kernel
-        self.outline = Outline(kernel)
+        self.outline = Outline(kernel, source)
 
     @cached_property
     def scopes(self) -> list[Scope]:
@@ -39,3 +39,9 @@ class Measured:
     def limit(self) -> int:
         """The most that a rewrite of this kernel may hold."""
         return max(self.kernel.target.budget, self.peak)
+
+
+def overhead(kernel: Kernel | Outline) -> float:
+    """The instructions that one thread is expected to spend on addresses, masks and loop control."""
+    outline = kernel if isinstance(kernel, Outline) else Outline(kernel)
+    return sum(map(outline.costs.place, outline.places))

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import attrs
 
+from jitir.analysis.cost import CostModel
 from jitir.analysis.data import DataFlow
 from jitir.analysis.ranges import Ranges
 from jitir.ir.expr import Expr
@@ -45,8 +46,11 @@ class Place:
 
 
 class Outline:
-    def __init__(self, kernel: Kernel) -> None:
+    """If the kernel is a rewrite of that of `source`, the prices that were worked out there are used again."""
+
+    def __init__(self, kernel: Kernel, source: Outline | None = None) -> None:
         self.kernel = kernel
+        self._source_costs = source and source.costs
         self.ranges = Ranges(kernel)
         self.places: list[Place] = []
         self.root = self._block(kernel.body, Block(None, 0, 1.0, True))
@@ -54,6 +58,12 @@ class Outline:
     @cached_property
     def data(self) -> DataFlow:
         return DataFlow([(place.stmt, place.exprs) for place in self.places])
+
+    @cached_property
+    def costs(self) -> CostModel:
+        known = self._source_costs
+        suits = known and known.target == self.kernel.target and known.data.agrees_with(self.data)
+        return known if known and suits else CostModel(self.kernel.target, self.data)
 
     def _block(self, body: Seq, block: Block) -> Block:
         places = self.places

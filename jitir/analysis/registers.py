@@ -46,9 +46,8 @@ def last_uses(outline: Outline) -> dict[Expr, Place]:
     """The last statement that mentions each node."""
     found: dict[Expr, Place] = {}
     for place in reversed(outline.places):
-        pending = [expr for expr in place.exprs if expr not in found]
-        while pending:
-            node = pending.pop()
+        pending = [*place.exprs]
+        for node in pending:
             if node not in found:
                 found[node] = place
                 pending += node.children
@@ -57,11 +56,11 @@ def last_uses(outline: Outline) -> dict[Expr, Place]:
 
 def scopes(outline: Outline, without: Container[Expr] = (), uses: dict[Expr, Place] | None = None) -> list[Scope]:
     """Every let and alloc in order, but those of `without`. They close last in, first out."""
-    uses, target = uses or last_uses(outline), outline.kernel.target
+    opening = [(place, place.stmt.binds) for place in outline.places if isinstance(place.stmt, (Let, Alloc))]
+    uses, target = uses or (last_uses(outline) if opening else {}), outline.kernel.target
     found: list[Scope] = []
-    for place in outline.places:
-        stmt = place.stmt
-        if isinstance(stmt, Let | Alloc) and (symbol := stmt.binds) not in without:
+    for place, symbol in opening:
+        if symbol not in without:
             needed = uses.get(symbol, place).within(place.block).end
             found.append(Scope(symbol, held_bytes(symbol, target), place, needed, needed))
     for scope, end in zip(found, nested_ends([(scope.place.at, scope.needed) for scope in found])):

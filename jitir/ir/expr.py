@@ -14,7 +14,7 @@ import attrs
 from jitir.errors import IRTypeError
 from jitir.ir import ops
 from jitir.ir.floats import bits_to_float, float_to_bits
-from jitir.ir.intern import TABLE, draft_of, publish
+from jitir.ir.intern import TABLE, draft_of, frozen, publish
 from jitir.ir.intrinsics import function_named
 from jitir.ir.ops import Op
 from jitir.ir.types import Type, bool_, common_lanes, common_type, f32, ptr, s32, s64, u64
@@ -115,18 +115,17 @@ class Expr:
 Operand = Expr | int | float
 
 
-def _finish(cls: type[_Node], type_: Type, children: tuple[Expr, ...], flags: int, **fields: object) -> _Node:
+def _draft(cls: type, type_: Type, children: tuple[Expr, ...], flags: int) -> Any:
+    """A node whose own fields can still be set. `publish` freezes it."""
     node = _DRAFTS[cls]()
     depth = 0
     for child in children:
         flags |= child.summary
-        depth = max(depth, child.depth)
+        if child.depth > depth:
+            depth = child.depth
     node.type, node.children, node.depth = type_, children, depth + 1
     node.summary = flags | FLOATS if type_.is_float else flags
-    for name, value in fields.items():
-        setattr(node, name, value)
-    node.__class__ = cls
-    return node  # type: ignore[no-any-return]
+    return node
 
 
 def _known(key: tuple[Any, ...]) -> Any:
@@ -153,11 +152,12 @@ class Symbol(Expr):
     name: str
 
     @classmethod
-    def _make(cls, name: str, type_: Type, **fields: object) -> Self:
+    def _named(cls, name: str, type_: Type) -> Any:
         if not isinstance(name, str) or not name:
             raise IRTypeError(f"a name must be a string that is not empty, got {name!r}")
-        bit = 1 << (_FLAG_BITS + next(_serial) % _SYMBOL_BITS)
-        return _finish(cls, type_, (), bit, name=name, **fields)
+        node = _draft(cls, type_, (), 1 << (_FLAG_BITS + next(_serial) % _SYMBOL_BITS))
+        node.name = name
+        return node
 
     def twin(self) -> Self:
         """A new symbol with the same name and type."""
@@ -171,7 +171,7 @@ class Var(Symbol):
     def __new__(cls, name: str, type: Type = s32) -> Var:
         if not isinstance(type, Type) or type is ptr:
             raise IRTypeError(f"variable {name} needs a value type, got {type!r}")
-        return cls._make(name, type)
+        return frozen(cls, cls._named(name, type))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (grid_var, GRID_VARS[self]) if self in GRID_VARS else (Var, (self.name, self.type))
@@ -201,7 +201,9 @@ class Buffer(Symbol):
             raise IRTypeError(f"buffer {name} cannot have elements of {elem}")
         if rank < 1:
             raise IRTypeError(f"buffer {name} needs at least one axis")
-        return cls._make(name, ptr, size=size, space=space, elem=elem, rank=rank)
+        node = cls._named(name, ptr)
+        node.size, node.space, node.elem, node.rank = size, space, elem, rank
+        return frozen(cls, node)
 
 
 @_node
@@ -229,8 +231,9 @@ class Imm(Expr):
             return node
         if type_.lanes != 1 or type_ is ptr or not type_.lo <= bits <= type_.hi:
             raise IRTypeError(f"{bits if bits.bit_length() < 99 else 'a huge number'} is not a value of {type_}")
-        value = bits_to_float(bits, type_) if type_.is_float else bits
-        return publish(key, _finish(Imm, type_, (), 0, value=value, bits=bits))
+        made = _draft(Imm, type_, (), 0)
+        made.bits, made.value = bits, bits_to_float(bits, type_) if type_.is_float else bits
+        return publish(Imm, key, made)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Imm.from_bits, (self.bits, self.type)
@@ -246,6 +249,10 @@ def _literal_type(value: float) -> Type:
 
 def as_expr(value: Operand, beside: Type = s32) -> Expr:
     """An expression, or a Python number as a literal. Beside a float it takes that float's type."""
+    if value.__class__ is int and not beside.is_float:  # The commonest case, and most likely seen before.
+        entry = TABLE.get((value, s32))
+        if entry is not None and (known := entry()) is not None:
+            return known  # type: ignore[no-any-return]
     if isinstance(value, Expr):
         return value
     if not hasattr(value, "__float__"):
@@ -270,7 +277,9 @@ class Unary(Expr):
         _require_exprs(a)
         if op is not Op.NEG:
             raise IRTypeError(f"{op.value} does not take one operand")
-        return publish(key, _finish(cls, ops.negated_type(a.type), (a,), COMPUTES, op=op, a=a))
+        made = _draft(cls, ops.negated_type(a.type), (a,), COMPUTES)
+        made.op, made.a = op, a
+        return publish(cls, key, made)
 
     def with_children(self, children: Sequence[Expr]) -> Expr:
         return Unary(self.op, children[0])
@@ -283,7 +292,7 @@ class Binary(Expr):
     b: Expr
 
     def __new__(cls, op: Op, a: Expr, b: Expr) -> Binary:
-        # The commonest node, so `_known` and `_finish` are spelled out.
+        # The commonest node, so `_known` and `_draft` are spelled out.
         key = (op, a, b)
         entry = TABLE.get(key)
         if entry is not None and (node := entry()) is not None:
@@ -300,8 +309,7 @@ class Binary(Expr):
         node.children = (a, b)
         node.depth = (a.depth if a.depth > b.depth else b.depth) + 1
         node.summary = a.summary | b.summary | flags
-        node.__class__ = cls
-        return publish(key, node)  # type: ignore[no-any-return]
+        return publish(cls, key, node)
 
     @property
     def operand_type(self) -> Type:
@@ -355,8 +363,9 @@ class Ternary(Expr):
         _require_exprs(a, b, c)
         if op not in ops.TERNARY:
             raise IRTypeError(f"{op.value} does not take three operands")
-        type_ = common_type(a.type, common_type(b.type, c.type))
-        return publish(key, _finish(cls, type_, (a, b, c), COMPUTES, op=op, a=a, b=b, c=c))
+        made = _draft(cls, common_type(a.type, common_type(b.type, c.type)), (a, b, c), COMPUTES)
+        made.op, made.a, made.b, made.c = key
+        return publish(cls, key, made)
 
     def expanded(self) -> Binary:
         """The two binary operations that define this one."""
@@ -382,8 +391,9 @@ class Cast(Expr):
         ops.check_cast(type, a.type, a.is_const)
         if a.type is ptr and buffer_of(a).space is not Space.GLOBAL:
             raise IRTypeError(f"{buffer_of(a).name} has no address: it is not in global memory")
-        flags = COMPUTES if type.is_bool != a.type.is_bool else 0
-        return publish(key, _finish(cls, type, (a,), flags, a=a))
+        made = _draft(cls, type, (a,), COMPUTES if type.is_bool != a.type.is_bool else 0)
+        made.a = a
+        return publish(cls, key, made)
 
     def with_children(self, children: Sequence[Expr]) -> Expr:
         return Cast(self.type, children[0])
@@ -407,7 +417,9 @@ class Select(Expr):
             raise IRTypeError(f"the condition of a select must be bool, not {cond.type}")
         type_ = ops.choice_type(a.type, b.type)
         type_ = type_.x(common_lanes(type_, cond.type))
-        return publish(key, _finish(cls, type_, (cond, a, b), COMPUTES, cond=cond, a=a, b=b))
+        made = _draft(cls, type_, (cond, a, b), COMPUTES)
+        made.cond, made.a, made.b = cond, a, b
+        return publish(cls, key, made)
 
     def with_children(self, children: Sequence[Expr]) -> Expr:
         return Select(*children)
@@ -433,8 +445,9 @@ class Shuffle(Expr):
         elem = reduce(lambda a, b: a if a is b else ops.choice_type(a, b), (p.type.elem for p in parts))
         if elem is ptr:
             raise IRTypeError("a shuffle cannot hold pointers")
-        made = _finish(cls, elem.x(len(indices)), parts, 0, parts=parts, indices=indices, is_broadcast=available == 1)
-        return publish(key, made)
+        made = _draft(cls, elem.x(len(indices)), parts, 0)
+        made.parts, made.indices, made.is_broadcast = parts, indices, available == 1
+        return publish(cls, key, made)
 
     @property
     def a(self) -> Expr:
@@ -464,7 +477,9 @@ class Ptr(Expr):
         if node is not None:
             return node
         check_place(buffer, offset)
-        return publish(key, _finish(cls, ptr, (buffer, offset), 0, buffer=buffer, offset=offset))
+        made = _draft(cls, ptr, (buffer, offset), 0)
+        made.buffer, made.offset = buffer, offset
+        return publish(cls, key, made)
 
     def with_children(self, children: Sequence[Any]) -> Expr:
         return Ptr(*children)
@@ -487,9 +502,9 @@ class Load(Expr):
             return node
         check_place(buffer, offset)
         inside = isinstance(offset, Imm) and 0 <= offset.bits <= buffer.size - span(type, stride)
-        flags = LOADS if inside else LOADS | TRAPS
-        made = _finish(cls, type, (buffer, offset), flags, buffer=buffer, offset=offset, stride=stride)
-        return publish(key, made)
+        made = _draft(cls, type, (buffer, offset), LOADS if inside else LOADS | TRAPS)
+        made.buffer, made.offset, made.stride = buffer, offset, stride
+        return publish(cls, key, made)
 
     def with_children(self, children: Sequence[Any]) -> Expr:
         return Load(self.type, children[0], children[1], self.stride)
@@ -511,7 +526,9 @@ class Dim(Expr):
         check_place(buffer, ZERO)
         if kind not in ("size", "stride") or not 0 <= axis < buffer.rank:
             raise IRTypeError(f"{buffer.name} has rank {buffer.rank}, so it has no {kind} of axis {axis}")
-        return publish(key, _finish(cls, s32, (buffer,), 0, buffer=buffer, axis=axis, kind=kind))
+        made = _draft(cls, s32, (buffer,), 0)
+        made.buffer, made.axis, made.kind = buffer, axis, kind
+        return publish(cls, key, made)
 
     def with_children(self, children: Sequence[Any]) -> Expr:
         return Dim(children[0], self.axis, self.kind)
@@ -534,7 +551,9 @@ class Apply(Expr):
         if any(arg.type is ptr for arg in args):
             raise IRTypeError(f"{name} is a pure function, so it cannot take a pointer")
         type_ = function_named(name).result_type([arg.type for arg in args], options)
-        return publish(key, _finish(cls, type_, args, COMPUTES, name=name, args=args, options=options))
+        made = _draft(cls, type_, args, COMPUTES)
+        made.name, made.args, made.options = key
+        return publish(cls, key, made)
 
     def with_children(self, children: Sequence[Expr]) -> Expr:
         return Apply(self.name, children, self.options)
@@ -596,6 +615,12 @@ def offset_of(pointer: Expr) -> Expr:
 def cast(type_: Type, value: Expr) -> Expr:
     """A `Cast`, unless the value has that type already."""
     return value if value.type is type_ else Cast(type_, value)
+
+
+def settle_operands(node: Expr, memo: Container[Expr], compute: Callable[[Expr], object]) -> None:
+    """For a function that recurses and remembers: call this on a deep node first, and the stack stays short."""
+    for inner in postorder(node.children, memo):
+        compute(inner)
 
 
 def postorder(roots: Iterable[Expr], done: Container[Expr] = ()) -> list[Expr]:

@@ -23,15 +23,21 @@ def forget(entry: Entry, table: Any = TABLE, remove: Any = _remove_dead_weakref)
     remove(table, entry.key)
 
 
-def publish(key: tuple[Any, ...], node: _Node) -> _Node:
-    """Enter a finished node, and return it, or the equal one that another thread entered first."""
+def frozen(cls: type[_Node], draft: Any) -> _Node:
+    draft.__class__ = cls
+    return draft  # type: ignore[no-any-return]
+
+
+def publish(cls: type[_Node], key: tuple[Any, ...], node: Any) -> _Node:
+    """Freeze a draft and enter it. Returns it, or the equal node that another thread entered first."""
+    node.__class__ = cls
     entry = Entry(node, forget)
     entry.key = key
     while (found := TABLE.setdefault(key, entry)) is not entry:
         if (winner := found()) is not None:
             return winner  # type: ignore[no-any-return]
         forget(found)
-    return node
+    return node  # type: ignore[no-any-return]
 
 
 def draft_of(cls: type) -> Any:

@@ -4,7 +4,8 @@ sequence however many scopes it opens, and nothing recurses once per statement."
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, ClassVar, Self
 
 import attrs
@@ -73,7 +74,7 @@ class Stmt:
         for name in self._operands:
             value = getattr(self, name)
             if isinstance(value, tuple):
-                changes[name] = tuple(None if e is None else next(new) for e in value)
+                changes[name] = _refilled(value, new)
             elif value is not None:
                 changes[name] = next(new)
         return attrs.evolve(self, **changes)
@@ -90,6 +91,10 @@ class Stmt:
         from jitir.text.printer import stmt_to_text
 
         return stmt_to_text(self)
+
+
+def _refilled(old: tuple[Expr | None, ...], new: Iterator[Expr]) -> tuple[Expr | None, ...]:
+    return tuple([None if expr is None else next(new) for expr in old])
 
 
 def _flattened(stmts: Iterable[Stmt]) -> tuple[Stmt, ...]:
@@ -116,7 +121,7 @@ def as_block(body: Stmt | Iterable[Stmt]) -> Seq:
 
 
 def _as_operand(value: Operand) -> Expr:
-    return as_expr(value)
+    return value if isinstance(value, Expr) else as_expr(value)
 
 
 def _as_operands(values: Iterable[Operand]) -> tuple[Expr, ...]:
@@ -160,6 +165,9 @@ class Let(Stmt):
     @property
     def exprs(self) -> tuple[Expr, ...]:
         return (self.value,)
+
+    def with_exprs(self, exprs: Sequence[Expr]) -> Self:
+        return self if exprs[0] is self.value else type(self)(self.var, exprs[0], loc=self.loc)
 
     @property
     def binds(self) -> Symbol:
@@ -312,6 +320,12 @@ class Store(Stmt):
             return self.buffer, self.offset, self.value
         return self.buffer, self.offset, self.value, self.mask
 
+    def with_exprs(self, exprs: Sequence[Any]) -> Self:
+        if tuple(exprs) == self.exprs:
+            return self
+        mask = None if self.mask is None else exprs[3]
+        return type(self)(exprs[0], exprs[1], exprs[2], self.type, self.stride, mask, self.fill, loc=self.loc)
+
     @property
     def writes(self) -> tuple[Buffer, ...]:
         return (self.buffer,)
@@ -377,6 +391,13 @@ def _check_suffix(suffix: str) -> None:
         raise IRTypeError(f"a suffix looks like {{Atomic}}, got {suffix!r}")
 
 
+@lru_cache(maxsize=1024)
+def _check_call_name(name: str, suffix: str) -> None:
+    if not _CALL_NAME.fullmatch(name) or SEND_NAME.match(name):
+        raise IRTypeError(f"{name!r} cannot be the name of a call")
+    _check_suffix(suffix)
+
+
 @attrs.frozen(repr=False)
 class Call(Stmt):
     """Any other operation. The registry of intrinsics says what it does."""
@@ -387,14 +408,16 @@ class Call(Stmt):
     _operands = ("args",)
 
     def __attrs_post_init__(self) -> None:
-        if not _CALL_NAME.fullmatch(self.name) or SEND_NAME.match(self.name):
-            raise IRTypeError(f"{self.name!r} cannot be the name of a call")
-        _check_suffix(self.suffix)
+        _check_call_name(self.name, self.suffix)
 
     @property
     def exprs(self) -> tuple[Expr, ...]:
         args: tuple[Any, ...] = self.args
         return tuple([arg for arg in args if arg is not None]) if None in args else args
+
+    def with_exprs(self, exprs: Sequence[Expr]) -> Self:
+        args = tuple(exprs) if len(exprs) == len(self.args) else _refilled(self.args, iter(exprs))
+        return self if args == self.args else type(self)(self.name, args, self.suffix, loc=self.loc)
 
     @property
     def writes(self) -> tuple[Buffer, ...]:

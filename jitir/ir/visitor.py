@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeVar, overload
@@ -21,18 +22,25 @@ _METHOD_NAMES: dict[type, str] = {
 }
 
 
+def _go_on(walker: _Walker, node: Any) -> Any:
+    """What each `visit_` method does unless it is overridden."""
+    return walker.generic_visit(node)
+
+
 class _Walker:
     """Dispatches on the class of a node, and handles each distinct expression once."""
 
     _methods: ClassVar[dict[type, Callable[[Any, Any], Any]]]
     _memo: dict[Any, Any]
+    generic_visit: Callable[..., Any]
 
     def __init_subclass__(cls) -> None:
         names = set(_METHOD_NAMES.values())
         for name in vars(cls):
             if name.startswith("visit_") and name not in names:
                 raise TypeError(f"{cls.__name__}.{name} matches no node; the choices are {sorted(names)}")
-        cls._methods = {node: getattr(cls, name) for node, name in _METHOD_NAMES.items() if hasattr(cls, name)}
+        methods = {node: getattr(cls, name) for node, name in _METHOD_NAMES.items()}
+        cls._methods = {node: cls.generic_visit if found is _go_on else found for node, found in methods.items()}
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
@@ -50,11 +58,8 @@ class _Walker:
                 self._memo[inner] = self._methods[inner.__class__](self, inner)
 
 
-def _add_defaults(cls: type[_Walker], default: Callable[[Any, Any], Any]) -> None:
-    for name in _METHOD_NAMES.values():
-        if not hasattr(cls, name):
-            setattr(cls, name, default)
-    cls._methods = {node: getattr(cls, name) for node, name in _METHOD_NAMES.items()}
+for _name in _METHOD_NAMES.values():
+    setattr(_Walker, _name, _go_on)
 
 
 class Visitor(_Walker):
@@ -115,6 +120,11 @@ class Mutator(_Walker):
     @overload
     def generic_visit(self, node: _Whole) -> _Whole: ...
     def generic_visit(self, node: Any) -> Any:
+        if node.__class__ is Binary:  # The commonest node, so `mutate` is spelled out as far as it can be.
+            memo, old_a, old_b = self._memo, node.a, node.b
+            a = memo[old_a] if old_a in memo else self.mutate(old_a)
+            b = memo[old_b] if old_b in memo else self.mutate(old_b)
+            return node if a is old_a and b is old_b else node.with_children((a, b))
         if isinstance(node, Expr):
             if not node.children:
                 return node
@@ -122,9 +132,11 @@ class Mutator(_Walker):
             return node if children == node.children else node.with_children(children)
         if isinstance(node, Seq):
             stmts = [self.mutate(stmt) for stmt in node.stmts]
-            return node if all(new is old for new, old in zip(stmts, node.stmts)) else Seq(stmts)
+            return node if all(map(operator.is_, stmts, node.stmts)) else Seq(stmts)
         if isinstance(node, Stmt):
-            node = node.with_exprs([self.mutate(expr) for expr in node.exprs])
+            old = node.exprs
+            if (exprs := tuple([self.mutate(expr) for expr in old])) != old:
+                node = node.with_exprs(exprs)
             return node.with_blocks([self.mutate(block) for block in node.blocks]) if node.blocks else node
         if isinstance(node, Kernel):
             body = self.mutate(node.body)
@@ -132,11 +144,3 @@ class Mutator(_Walker):
         kernels, host = [self.mutate(kernel) for kernel in node.kernels], node.host and self.mutate(node.host)
         same = host is node.host and all(new is old for new, old in zip(kernels, node.kernels))
         return node if same else Module(kernels, host)
-
-    def visit_binary(self, node: Binary) -> Expr:
-        a, b = self.mutate(node.a), self.mutate(node.b)
-        return node if a is node.a and b is node.b else node.with_children((a, b))
-
-
-_add_defaults(Visitor, Visitor.generic_visit)
-_add_defaults(Mutator, Mutator.generic_visit)

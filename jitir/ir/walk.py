@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import attrs
 
 from jitir.errors import IRTypeError
-from jitir.ir.expr import SYMBOLS, Binary, Expr, Operand, Symbol, Var, as_expr, cast, postorder
+from jitir.ir.expr import SYMBOLS, Expr, Operand, Symbol, Var, as_expr, cast, postorder
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Let, Seq, Stmt
 from jitir.ir.visitor import Mutator
@@ -48,18 +48,9 @@ class Substituter(Mutator):
         self._wanted |= old.summary & SYMBOLS or -1
 
     def generic_visit(self, node: Any) -> Any:
-        return super().generic_visit(node) if self._may_change(node) else node
-
-    def _may_change(self, node: Any) -> bool:
-        return not isinstance(node, Expr) or self._wanted < 0 or bool(node.summary & self._wanted)
-
-    def visit_binary(self, node: Binary) -> Expr:
-        if not node.summary & self._wanted:
+        if isinstance(node, Expr) and not node.summary & self._wanted and self._wanted >= 0:
             return node
-        a, b = self.mutate(node.a), self.mutate(node.b)
-        return node if a is node.a and b is node.b else node.with_children((a, b))
-
-    visit_ternary = visit_cast = visit_select = visit_shuffle = visit_ptr = visit_load = generic_visit
+        return Mutator.generic_visit(self, node)
 
 
 def substitute(root: _Tree, replacements: Mapping[Any, Operand]) -> _Tree:
@@ -98,6 +89,8 @@ def let_value(let: Let) -> Expr:
 
 
 def without_unused_lets(kernel: Kernel) -> Kernel:
+    if not any(isinstance(stmt, Let) for stmt in statements(kernel)):
+        return kernel
     used: set[Expr] = set()
 
     def pruned(body: Seq) -> Seq:

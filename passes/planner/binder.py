@@ -8,28 +8,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
-from zlib import crc32
 
 import attrs
 
-from jitir.analysis.cost import CostModel, is_computed
+from jitir.analysis.cost import is_computed
 from jitir.analysis.measure import Measured
 from jitir.analysis.outline import Block, Outline, Place, common_block
 from jitir.analysis.registers import value_bytes
-from jitir.ir.expr import GRID_VARS, LOADS, SHALLOW, Buffer, Cast, Expr, Shuffle, Var, postorder
-from jitir.ir.kernel import Kernel
-from jitir.ir.ops import is_pack
+from jitir.ir.expr import LOADS, SHALLOW, Binary, Buffer, Cast, Expr, Shuffle, Var, postorder
 from jitir.ir.stmt import Alloc, Let, Seq, Stmt, StmtGroup, Store
 from jitir.ir.types import ptr
 from jitir.passes.base import Context
 from jitir.passes.planner.placement import AllocScopes
 from jitir.passes.planner.room import Room
-from jitir.text.names import FreshNames
+from jitir.passes.planner.value_names import ValueNames
 
 _FREE_ROUNDS = 3  # After these, a refused node's operands may no longer take its place.
 _MAX_ROUNDS = 8
-_NAMES = 10_000
 _MASK_USE = 4  # A mask in a let is unpacked at each use, and breaks a chain of compares.
+_HUGE = 1e30  # The uses of a shared DAG can outgrow a float.
 _NEVER = 1e-6  # The weight of code that ranges rule out, so that a shared DAG there still gets its lets.
 
 
@@ -64,9 +61,8 @@ class Policy:
 
 
 class Binder:
-    def __init__(self, kernel: Kernel, context: Context, policy: Policy) -> None:
-        self.outline, self.context, self.policy = Outline(kernel), context, policy
-        self.costs = CostModel(kernel.target, self.outline.data)
+    def __init__(self, outline: Outline, context: Context, policy: Policy) -> None:
+        self.outline, self.context, self.policy, self.costs = outline, context, policy, outline.costs
         self.allocs = AllocScopes(self.outline, policy.floating)
         self.overflow = 0  # The bytes by which the kernel would be over the limit if no let were refused.
         self._roots = [
@@ -77,10 +73,7 @@ class Binder:
         ]
         self._order = postorder(expr for _, expr in self._roots)
         self._floors = self._latest_definitions()
-        self._names: dict[Expr, str] = {}
-        self._digests: dict[Expr, int] = {}
-        taken = [place.stmt.binds for place in self.outline.places] + [p.symbol for p in kernel.params]
-        self._fresh = FreshNames(s.name for s in (*taken, *policy.floating, *GRID_VARS) if s is not None)  # type: ignore[attr-defined]
+        self._names = ValueNames(outline, policy.names, policy.floating)
 
     def _latest_definitions(self) -> dict[Expr, int]:
         """For each node, the last statement that defines a symbol in it."""
@@ -88,7 +81,8 @@ class Binder:
         for node in self._order:
             floor = floors.get(node, -1)
             for child in node.children:
-                floor = max(floor, floors[child])
+                if floors[child] > floor:
+                    floor = floors[child]
             floors[node] = floor
         return floors
 
@@ -122,24 +116,6 @@ class Binder:
             value=binding.node,
         )
 
-    def _name(self, node: Expr) -> str:
-        """It depends on the value alone, so a pin finds the same one in the next run, under any budget."""
-        if node not in self._names:
-            name = self.policy.names.get(node)
-            if name is None:
-                is_mask = node.type.is_bool or (isinstance(node, Cast) and is_pack(node.type, node.a.type))
-                name = f"{'mask' if is_mask else 't'}{self._digest(node) % _NAMES}"
-            self._names[node] = self._fresh(name)
-        return self._names[node]
-
-    def _digest(self, root: Expr) -> int:
-        digests = self._digests
-        for node in postorder((root,), digests):
-            own = [getattr(node, field, "") for field in ("name", "bits", "indices", "axis")]
-            operands = [digests[child] for child in node.children]
-            digests[node] = crc32(f"{getattr(node, 'op', node.type)}{own}{operands}".encode())
-        return digests[root]
-
     def _cost(self, node: Any) -> float:
         """What each evaluation costs, with the operands that would not get a let of their own."""
         cost: float = self.costs.own(node)
@@ -169,17 +145,25 @@ class Binder:
                 continue
             use = uses[node]
             runs, first, last = use.runs, use.first, use.last
-            if node not in refused and (binding := self._choose(node, use, allowed)) is not None:
+            if self._is_candidate(node, use) and node not in refused and (binding := self._choose(node, use, allowed)):
                 bindings[node] = binding
                 runs, first, last = runs - binding.saved_runs, binding.before, binding.before
             relabels = node.__class__ is Cast and not self.costs.own(node)
             for child in node.children:
                 if child.children:
-                    spread = node.type.bits == 64 > child.type.bits and child.type.lanes > 1 and child.is_const
-                    _add(uses, child, runs, first, last, runs * (relabels or spread))
+                    spread = child.type.lanes > 1 and node.type.bits == 64 > child.type.bits and child.is_const
+                    _add(uses, child, runs, first, last, runs if relabels or spread else 0)
                     if node.__class__ is Shuffle and child.type.lanes > 1:
                         uses[child].essential = True
         return bindings
+
+    def _is_candidate(self, node: Expr, use: _Uses) -> bool:
+        """A quick test, which most nodes fail: they are evaluated once, and cannot leave their block."""
+        block = use.first.block
+        if use.first is not use.last or use.runs > block.runs or use.essential or not node.depth % SHALLOW:
+            return True
+        may_leave = self.policy.hoist and block.owner is not None and block.owner.at > self._floors[node]
+        return may_leave or node in self.policy.names or bool(self.context.pins)
 
     def _choose(self, node: Expr, use: _Uses, allowed: set[Expr] | None) -> Binding | None:
         policy, context = self.policy, self.context
@@ -197,12 +181,12 @@ class Binder:
         copies = use.copies + node.type.is_bool * (_MASK_USE * use.runs + block.runs)
         pays = saved_runs > 0 and saved_runs * self._cost(node) > copies
         is_deep = node.depth % SHALLOW == 0 and saved_runs >= 0 and not copies and is_computed(node)
-        pinned = bool(context.pins) and self._name(node) in context.pins
+        pinned = bool(context.pins) and self._names.of(node) in context.pins
         kept = not policy.hoist and node in policy.names and saved_runs >= 0
         if not (pays or is_deep or kept or use.essential or pinned):
             return None
         before = self.allocs.raised(use.first.within(block), use.last.within(block), self._floors[node])
-        binding = Binding(node, before, use, saved_runs, copies, block is not lowest, self._name(node))
+        binding = Binding(node, before, use, saved_runs, copies, block is not lowest, self._names.of(node))
         if binding.name in context.forbids:
             binding.saves = saved_runs * self._cost(node) - copies
             if not any(remark.subject == binding.name for remark in context.remarks):
@@ -233,18 +217,19 @@ class Binder:
         variables: dict[Expr, Binding] = {}
         for node in self._order:
             value: Any = node
-            if node.children:
-                children = tuple([new[child] for child in node.children])
-                value = node if children == node.children else node.with_children(children)
-                inner = children[0]
-                if value.__class__ is inner.__class__ is Cast and value.type.is_bool and inner.a.type is value.type:
-                    value = inner.a  # A mask that got no let need not be packed.
-                if (binding := bindings.get(node)) is not None:
-                    var = Var(binding.name, node.type)
-                    binding.saves = binding.saved_runs * self.costs.expr(value) - binding.copies
-                    let = Let(var, value, loc=binding.uses.first.stmt.loc)
-                    lets.setdefault(binding.before, []).append((let, binding.uses.last.at))
-                    variables[var], value = binding, var
+            if value.__class__ is Binary:  # The commonest node, spelled out.
+                a, b = new[value.a], new[value.b]
+                if a is not value.a or b is not value.b:
+                    value = node.with_children((a, b))
+            elif node.children:
+                value = _over(node, tuple([new[child] for child in node.children]))
+            if node in bindings:
+                binding = bindings[node]
+                var = Var(binding.name, node.type)
+                binding.saves = binding.saved_runs * self.costs.expr(value) - binding.copies
+                let = Let(var, value, loc=binding.uses.first.stmt.loc)
+                lets.setdefault(binding.before, []).append((let, binding.uses.last.at))
+                variables[var], value = binding, var
             new[node] = value
         changed = {place for place, expr in self._roots if new[expr] is not expr}
 
@@ -259,7 +244,7 @@ class Binder:
                 stmts.append(stmt.with_blocks([rebuilt(inner) for inner in place.blocks]) if place.blocks else stmt)
             return Seq(stmts)
 
-        return Measured(self.outline.kernel.with_body(rebuilt(self.outline.root))), variables
+        return Measured(self.outline.kernel.with_body(rebuilt(self.outline.root)), self.outline), variables
 
     def _evict(self, result: Measured, variables: dict[Expr, Binding], limit: int) -> list[Expr]:
         """Give up the lets that save the least per byte, wherever the kernel is over the limit."""
@@ -281,12 +266,19 @@ class Binder:
         return evicted
 
 
+def _over(node: Expr, children: tuple[Expr, ...]) -> Expr:
+    value = node if children == node.children else node.with_children(children)
+    if isinstance(value, Cast) and value.type.is_bool and isinstance(value.a, Cast) and value.a.a.type is value.type:
+        return value.a.a  # A mask that got no let need not be packed.
+    return value
+
+
 def _add(uses: dict[Expr, _Uses], node: Expr, runs: float, first: Place, last: Place, copies: float) -> None:
     use = uses.get(node)
     if use is None:
         uses[node] = _Uses(runs, first, last, copies)
         return
-    use.runs = min(use.runs + runs, 1e30)
+    use.runs = use.runs + runs if use.runs < _HUGE else _HUGE
     use.copies += copies
     if first.at < use.first.at:
         use.first = first
@@ -296,6 +288,8 @@ def _add(uses: dict[Expr, _Uses], node: Expr, runs: float, first: Place, last: P
 
 def _in_scope_order(lets: list[tuple[Stmt, int]], allocs: list[tuple[Buffer, int]]) -> list[Stmt]:
     """Definitions that open at one place, so that no alloc is held open by a let or by a longer alloc."""
+    if not allocs:
+        return [let for let, _ in lets]
     longest = max((end for _, end in lets), default=0)
     ordered = sorted(allocs, key=lambda alloc: -alloc[1])
     outer = [Alloc(buffer) for buffer, end in ordered if end >= longest]

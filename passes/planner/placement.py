@@ -16,12 +16,11 @@ class AllocScopes:
     def __init__(self, outline: Outline, buffers: Sequence[Buffer]) -> None:
         self._innermost: dict[Place, Scope] = {}
         self._outer: dict[Scope, Scope | None] = {}
-        uses = last_uses(outline)
-        self._link(
-            outline,
-            {s.place: s for s in scopes(outline, uses=uses) if s.size and isinstance(s.place.stmt, Alloc)},
-        )
         self.floating: dict[Place, list[tuple[Buffer, int]]] = {}
+        if not buffers and not any(isinstance(place.stmt, Alloc) for place in outline.places):
+            return
+        uses = last_uses(outline)
+        self._link({s.place: s for s in scopes(outline, uses=uses) if s.size and isinstance(s.place.stmt, Alloc)})
         first: dict[Expr, Place] = {}
         for place in outline.places if buffers else ():
             if isinstance(place.stmt, Store | Send):  # A header is written or sent before it is read.
@@ -35,7 +34,7 @@ class AllocScopes:
                     (buffer, last.end)
                 )
 
-    def _link(self, outline: Outline, opened: dict[Place, Scope]) -> None:
+    def _link(self, opened: dict[Place, Scope]) -> None:
         for block in dict.fromkeys(place.block for place in opened):
             scope: Scope | None = None
             for place in block.places:

@@ -1,0 +1,50 @@
+"""Names a new let after its value alone, so that a pin finds the same one in the next run, under any budget."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+from zlib import crc32
+
+from jitir.analysis.outline import Outline
+from jitir.ir.expr import GRID_VARS, SHALLOW, Binary, Cast, Expr, Symbol, settle_operands
+from jitir.ir.ops import Op, is_pack
+from jitir.text.names import FreshNames
+
+_NAMES = 10_000
+_MIX, _PRIME = 1_000_003, (1 << 29) - 3
+_OP_DIGESTS = {op: crc32(op.value.encode()) for op in Op}
+
+
+class ValueNames:
+    """A value that the input named keeps that name. None clashes with a symbol of the kernel, or of `others`."""
+
+    def __init__(self, outline: Outline, given: Mapping[Expr, str], others: Iterable[Symbol]) -> None:
+        self._given = given
+        self._names: dict[Expr, str] = {}
+        self._digests: dict[Expr, int] = {}
+        taken: list[Any] = [place.stmt.binds for place in outline.places] + [p.symbol for p in outline.kernel.params]
+        self._fresh = FreshNames(symbol.name for symbol in (*taken, *others, *GRID_VARS) if symbol is not None)
+
+    def of(self, node: Expr) -> str:
+        if node not in self._names:
+            name = self._given.get(node)
+            if name is None:
+                is_mask = node.type.is_bool or (isinstance(node, Cast) and is_pack(node.type, node.a.type))
+                name = f"{'mask' if is_mask else 't'}{self._digest(node) % _NAMES}"
+            self._names[node] = self._fresh(name)
+        return self._names[node]
+
+    def _digest(self, node: Expr) -> int:
+        digests = self._digests
+        if node.depth > SHALLOW:
+            settle_operands(node, digests, self._digest)
+        if node.__class__ is Binary:
+            digest = _OP_DIGESTS[node.op]
+        else:
+            fields = [getattr(node, field, "") for field in ("name", "bits", "indices", "axis")]
+            digest = crc32(f"{getattr(node, 'op', node.type)}{fields}".encode())
+        for child in node.children:
+            digest = (digest * _MIX + (digests[child] if child in digests else self._digest(child))) % _PRIME
+        digests[node] = digest
+        return digest
