@@ -5,4 +5,7 @@ COMMANDS = {
     "check": "compare what two kernels do, on sampled inputs",
     "passes": "list the passes",
     "stages": "list the kernels and passes in a oneDNN log",
+    "pressure": "show where a kernel's registers peak, and what holds them",
+    "explain": "show each decision of the optimiser, and each refusal",
+    "sweep": "tabulate overhead and peak against the register budget",
 }
