@@ -49,11 +49,16 @@ def as_finished(
     """Each item with its finished future, as soon as there is one.
 
     Items are drawn only as they are submitted, with at most `ahead` unfinished, so they may be endless.
+    One that cannot be submitted comes back as failed.
     """
     waiting: dict[Future[_Result], _Item] = {}
     finished: SimpleQueue[Future[_Result]] = SimpleQueue()
     for item in items:
-        future = executor.submit(function, item)
+        try:
+            future = executor.submit(function, item)
+        except Exception as error:  # A worker has died, or the cluster has gone.
+            future = Future()
+            future.set_exception(error)
         waiting[future] = item
         future.add_done_callback(finished.put)
         while len(waiting) >= ahead or not finished.empty():

@@ -1,0 +1,43 @@
+"""jitir explain."""
+
+from __future__ import annotations
+
+import argparse
+import json
+
+from jitir.text.printer import STYLES, to_text
+from jitir.tools.options import add_input_options, add_pass_options, load_kernel, pass_options
+from jitir.tools.output import write_output
+from jitir.tools.report import explain
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a kernel in either style, or a oneDNN log")
+    for flag, meaning in (
+        ("--pin", "give this value its register before any other, and show what that costs"),
+        ("--forbid", "give this value no register, and show what that costs"),
+        ("--why", "show only what concerns this value"),
+    ):
+        parser.add_argument(flag, action="append", default=[], metavar="NAME", help=meaning)
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    parser.add_argument("-o", dest="output", metavar="OUT", help="also write the optimised kernel here")
+    parser.add_argument("--emit", choices=STYLES, default="jitir", help="the style of that kernel (default: jitir)")
+    add_pass_options(parser)
+    add_input_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    kernel = load_kernel(args.file, args)
+    report = explain(kernel, args.passes, pins=args.pin, forbids=args.forbid, **pass_options(args))
+    answers = {name: report.why(name) for names in args.why for name in names.split(",")}
+    if args.output is not None:
+        write_output(args.output, to_text(report.kernel, args.emit))
+    if args.output == "-":
+        return 0
+    if args.json:
+        print(json.dumps(report.to_dict() | ({"why": answers} if answers else {}), indent=2))
+    elif answers:
+        print(report.summary(), *map("\n".join, answers.values()), sep="\n\n")
+    else:
+        print(report)
+    return 0

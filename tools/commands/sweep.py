@@ -1,0 +1,92 @@
+"""jitir sweep."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import sys
+
+from jitir.errors import UsageError
+from jitir.limits import MAX_REGS
+from jitir.tools.cli import BAD_INPUT
+from jitir.tools.options import add_input_options, load_user_code, pass_options
+from jitir.tools.output import write_output
+from jitir.tools.parallel import add_parallel_options, open_executor
+from jitir.tools.report import Sweep, SweepInterrupted, plot, sweep
+from jitir.tools.report.budgets import DEFAULT_REGS, ERROR
+from jitir.tools.report.destination import check_destination
+from jitir.tools.report.plot import plot_format
+
+_RANGE = re.compile(r"([0-9]{1,9})(?::([0-9]{1,9})(?::([0-9]{1,9}))?)?")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    default = f"{DEFAULT_REGS[0]}:{DEFAULT_REGS[-1]}:{DEFAULT_REGS.step}"
+    parser.add_argument("files", nargs="+", metavar="FILE", help="kernels in either style, or oneDNN logs")
+    parser.add_argument(
+        "--regs",
+        default=default,
+        metavar="FIRST:LAST:STEP",
+        help=f"registers per thread, with both ends; or a list such as 128,256 (default: {default})",
+    )
+    parser.add_argument("--csv", metavar="OUT", help="also write the rows as CSV")
+    parser.add_argument("--plot", metavar="OUT.png", help="also draw them, as .png, .svg or .pdf")
+    group = parser.add_argument_group("passes")
+    group.add_argument("--passes", action="append", metavar="A,B", help="a pipeline; repeat it to compare several")
+    group.add_argument("--option", action="append", default=[], metavar="KEY=VALUE", help="an option of a pass")
+    add_parallel_options(parser)
+    add_input_options(parser, regs=False)
+
+
+def run(args: argparse.Namespace) -> int:
+    budgets = [count for part in args.regs.split(",") for count in _counts(part.strip())]
+    check_destination(args.csv, args.files)
+    if args.plot is not None:
+        plot_format(args.plot)
+        check_destination(args.plot, args.files)
+    load_user_code(args)
+    try:
+        with open_executor(args.jobs, args.scheduler) as executor:
+            result = sweep(
+                args.files,
+                budgets,
+                args.passes or "default",
+                executor=executor,
+                progress=True,
+                imports=args.imports,
+                kernel=args.kernel,
+                after=args.after,
+                target=args.target,
+                reserved=args.reserved,
+                **pass_options(args),
+            )
+    except SweepInterrupted as interrupt:
+        _report(interrupt.finished, args)
+        raise
+    return _report(result, args)
+
+
+def _counts(text: str) -> range:
+    if match := _RANGE.fullmatch(text):
+        first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or DEFAULT_REGS.step)
+        if 1 <= first <= last <= MAX_REGS and step:
+            return range(first, last + 1, step)
+    raise UsageError(f"--regs takes N or a rising FIRST:LAST:STEP, each from 1 to {MAX_REGS}; got {text!r}")
+
+
+def _report(result: Sweep, args: argparse.Namespace) -> int:
+    """A failure of any one output leaves the others. With no result at all, the files stay as they were."""
+    try:
+        if args.csv is not None and any(row.status != ERROR for row in result.rows):
+            write_output(args.csv, result.to_csv())
+    finally:
+        if result.rows and args.csv != "-":
+            print(result)
+    failed = [row for row in result.rows if row.status == ERROR]
+    for error in dict.fromkeys(
+        row.note if row.note.startswith(row.file) else f"{row.file}: {row.note}" for row in failed
+    ):
+        print(f"jitir: error: {error}", file=sys.stderr)
+    if args.plot is not None and any(row.overhead is not None for row in result.rows):
+        plot(result, args.plot)
+    return BAD_INPUT if failed else 0

@@ -1,0 +1,89 @@
+"""Splits a kernel's overhead by loop and by kind. Each split adds up to the whole."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jitir.analysis.cost import CostModel
+from jitir.analysis.outline import Outline, Place
+from jitir.ir.expr import Cast, Expr, buffer_of, postorder
+from jitir.ir.ops import is_pack, is_unpack
+from jitir.ir.stmt import For, If, Let, Send, Stmt, Store, Switch
+
+
+class LoopCost(NamedTuple):
+    counter: str
+    line: int | None
+    depth: int  # The loops around it.
+    trips: float  # Each time that it is reached.
+    own_overhead: float  # With its control, and without its inner loops.
+    overhead: float
+    peak_bytes: int
+
+
+def line_of(stmt: Stmt) -> int | None:
+    return stmt.loc.line if stmt.loc else None
+
+
+def by_loop(outline: Outline, costs: Sequence[float], held: Sequence[int]) -> list[LoopCost]:
+    """`costs` and `held` have a figure for each statement."""
+    own: dict[Place, float] = {}
+    nest: list[Place] = []
+    loops = []
+    for place in outline.places:
+        while nest and nest[-1].end < place.at:
+            nest.pop()
+        if isinstance(place.stmt, For):
+            loops.append((place, place.stmt.var.name, len(nest)))
+            nest.append(place)
+        if nest:
+            own[nest[-1]] = own.get(nest[-1], 0) + costs[place.at]
+    return [
+        LoopCost(
+            counter,
+            line_of(loop.stmt),
+            depth,
+            trips=loop.blocks[0].runs / loop.block.runs if loop.block.runs else 0,
+            own_overhead=own[loop],
+            overhead=sum(costs[loop.at : loop.end + 1]),
+            peak_bytes=max(held[loop.at : loop.end + 1]),
+        )
+        for loop, counter, depth in loops
+    ]
+
+
+def header_buffers(outline: Outline) -> set[Expr]:
+    sends = (place.stmt for place in outline.places if isinstance(place.stmt, Send))
+    return {buffer_of(send.header) for send in sends if send.header is not None}
+
+
+def by_kind(outline: Outline, model: CostModel) -> dict[str, float]:
+    """The kinds that cost anything, costliest first."""
+    headers = header_buffers(outline)
+    nodes = postorder(expr for place in outline.places for expr in place.exprs)
+    packed_masks = {node.a for node in nodes if isinstance(node, Cast) and is_unpack(node.type, node.a.type)}
+    totals: dict[str, float] = defaultdict(float)
+    for place in outline.places:
+        stmt, cost = place.stmt, model.place(place)
+        if isinstance(stmt, Send | Store) and stmt.mask is not None:
+            of_mask = model.expr(stmt.mask) * place.block.runs
+            totals["masks"] += of_mask
+            cost -= of_mask
+        totals[_kind(stmt, headers, packed_masks)] += cost
+    # Rounding, since taking a mask away from its statement can leave a trace.
+    return {kind: cost for kind, cost in sorted(totals.items(), key=lambda item: -item[1]) if round(cost, 9)}
+
+
+def _kind(stmt: Stmt, headers: set[Expr], packed_masks: set[Expr]) -> str:
+    if isinstance(stmt, For):
+        return "loop control"
+    if isinstance(stmt, If | Switch):
+        return "branches"
+    if isinstance(stmt, Store):
+        return "header stores" if stmt.buffer in headers else "other stores"
+    if isinstance(stmt, Let):
+        packs = isinstance(stmt.value, Cast) and is_pack(stmt.value.type, stmt.value.a.type)
+        return "masks" if packs or stmt.var.type.is_bool or stmt.var in packed_masks else "lets"
+    return "operands"

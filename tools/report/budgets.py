@@ -1,0 +1,235 @@
+"""Optimises kernels at many register budgets."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+import pickle
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import nullcontext
+from importlib import import_module
+from typing import Any
+
+import attrs
+
+from jitir.analysis.measure import Measured
+from jitir.errors import JitirError, UsageError
+from jitir.ir.kernel import Kernel, Module
+from jitir.ir.target import DEFAULT_TARGET, Target
+from jitir.passes import PASSES, as_pass, as_pipeline, optimize
+from jitir.passes.registry import PassLike
+from jitir.text.reader import FilePath, read_module
+from jitir.tools.parallel import as_finished, open_executor, progress_bar
+from jitir.tools.report.peak import regs_needed
+from jitir.tools.report.table import Cell, Table
+
+Pipeline = str | Sequence[PassLike]
+Source = FilePath | Kernel | Module
+OK, OVER, ERROR = "ok", "over budget", "error"
+DEFAULT_REGS = range(64, 257, 16)
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+@attrs.frozen
+class SweepRow:
+    """One kernel, pipeline and budget. A file that cannot be read has one row, with its error as the `note`."""
+
+    file: str
+    kernel: str = ""
+    target: str = ""
+    pipeline: str = ""
+    regs: int | None = None
+    status: str = ERROR
+    budget_bytes: int | None = None
+    peak_bytes: int | None = None
+    regs_needed: int | None = None
+    overhead: float | None = None
+    statements: int | None = None
+    input_peak_bytes: int | None = None
+    input_overhead: float | None = None
+    note: str = ""
+
+
+@attrs.frozen
+class Sweep:
+    """The rows are ordered by input, pipeline and budget, however they were run."""
+
+    rows: list[SweepRow]
+
+    def to_csv(self) -> str:
+        text = io.StringIO()
+        writer = csv.writer(text)
+        writer.writerow(attrs.fields_dict(SweepRow))
+        writer.writerows(map(_csv_cell, attrs.astuple(row)) for row in self.rows)
+        return text.getvalue()
+
+    def __str__(self) -> str:
+        groups: dict[tuple[str, str, str], list[SweepRow]] = {}
+        for row in self.rows:
+            groups.setdefault((row.file, row.kernel, row.target), []).append(row)
+        return "\n\n".join(map(_group_text, groups.values()))
+
+
+class SweepInterrupted(KeyboardInterrupt):
+    """Ctrl-C during a sweep. `finished` has the rows that were done by then."""
+
+    def __init__(self, finished: Sweep) -> None:
+        super().__init__()
+        self.finished = finished
+
+
+def _csv_cell(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS) else value
+
+
+def _group_text(rows: list[SweepRow]) -> str:
+    first = rows[0]
+    if not first.kernel:
+        return f"{first.file}: not read"
+    title = f"{first.file}: " * bool(first.file) + f"{first.kernel} on {first.target}"
+    cells: list[list[Cell]] = [
+        ["(input)", None, None, row.input_peak_bytes, row.input_overhead, None]
+        for row in rows
+        if row.input_overhead is not None
+    ][:1]
+    for row in rows:
+        status = f"{OVER}: {row.note}" if row.status == OVER else row.status
+        cells.append([row.pipeline, row.regs, row.budget_bytes, row.peak_bytes, row.overhead, status])
+    return f"{title}\n{Table(['pipeline', '>regs', '>budget B', '>peak B', '>overhead', 'status'], cells).text()}"
+
+
+@attrs.frozen
+class _Plan:
+    passes: tuple[PassLike, ...]
+    options: dict[str, Any]  # Those that its passes take.
+
+
+@attrs.frozen
+class _Task:
+    """All that a worker needs, so that it reads no file. It may have to import before it can unpickle."""
+
+    position: int
+    row: SweepRow
+    imports: tuple[str, ...]
+    kernel: bytes
+    plan: _Plan
+
+
+def _run(task: _Task) -> SweepRow:
+    for name in task.imports:
+        import_module(name)
+    kernel, row = pickle.loads(task.kernel), task.row
+    if (row.regs or 0) < kernel.target.reserved:
+        return attrs.evolve(row, status=OVER, note=f"{kernel.target.reserved} registers are reserved")
+    result = Measured(optimize(kernel, task.plan.passes, regs=row.regs, **task.plan.options))
+    target = result.kernel.target
+    fits = result.peak <= target.budget
+    return attrs.evolve(
+        row,
+        status=OK if fits else OVER,
+        budget_bytes=target.budget,
+        peak_bytes=result.peak,
+        regs_needed=regs_needed(result.peak, target),
+        overhead=result.overhead,
+        statements=result.size,
+        note="" if fits else f"{result.peak - target.budget} B too many",
+    )
+
+
+def _plans(pipelines: str | Iterable[Pipeline], options: Mapping[str, Any]) -> dict[str, _Plan]:
+    """Each pipeline by its name. jitir's own passes go by name too, since they do not pickle."""
+    plans: dict[str, _Plan] = {}
+    known: set[str] = set()
+    for pipeline in [pipelines] if isinstance(pipelines, str) else pipelines:
+        items = [name.strip() for name in pipeline.split(",")] if isinstance(pipeline, str) else pipeline
+        names = [item if isinstance(item, str) else as_pass(item).name for item in items]
+        passes = tuple(name if PASSES.get(name) is item else item for name, item in zip(names, items))
+        taken = {option for each in as_pipeline(passes) for option in each.options}
+        label = ",".join(names) or "none"
+        if label in plans and plans[label].passes != passes:  # Two functions can have one name.
+            label += f" ({len(plans) + 1})"
+        plans[label] = _Plan(passes, {key: value for key, value in options.items() if key in taken})
+        known |= taken
+    if unknown := sorted(options.keys() - known):
+        raise UsageError(f"none of these passes has an option {unknown[0]}")
+    return plans
+
+
+def sweep(
+    inputs: Source | Iterable[Source],
+    regs: Iterable[int] = DEFAULT_REGS,
+    pipelines: str | Iterable[Pipeline] = "default",
+    *,
+    executor: Executor | None = None,
+    progress: bool = False,
+    imports: Iterable[str] = (),
+    kernel: int | None = None,
+    after: str | None = None,
+    target: Target | str | None = None,
+    reserved: int | None = None,
+    **options: Any,
+) -> Sweep:
+    """Optimise each input, a path, kernel or module, with each pipeline at each number of registers.
+
+    A failure becomes a row and the rest goes on. Workers import the modules in `imports` first.
+    `kernel` and `after` pick from a file, as in `read`. Other keywords are options of the passes.
+    """
+    sources = [inputs] if isinstance(inputs, str | os.PathLike | Kernel | Module) else list(inputs)
+    budgets, plans, imports = sorted(set(regs)), _plans(pipelines, options), tuple(imports)
+    if not budgets or not plans:
+        raise UsageError("a sweep needs at least one budget and one pipeline")
+    for count in budgets[0], budgets[-1]:  # A bad count or target is the caller's error, not one file's.
+        DEFAULT_TARGET.overridden(target, count, reserved=0)
+    for name in imports:
+        import_module(name)
+    rows: list[SweepRow | None] = []
+    runs_per_kernel = len(budgets) * len(plans)
+
+    def kernels_of(source: Source) -> Sequence[Kernel]:
+        if isinstance(source, Kernel):
+            source = Module([source])
+        if not isinstance(source, Module):
+            source = read_module(source, kernel, after, target=target)
+        # The file's own count of registers must not limit `reserved`.
+        return source.with_target(target, None if reserved is None else max(reserved, 1), reserved).kernels
+
+    def tasks() -> Iterator[_Task]:
+        for source in sources:
+            file = "" if isinstance(source, Kernel | Module) else os.fspath(source)
+            try:
+                kernels = kernels_of(source)
+            except JitirError as error:
+                kernels = ()
+                rows.append(SweepRow(file, note=str(error)))
+            bar.total = (bar.total or 0) + (len(kernels) - 1) * runs_per_kernel
+            for each in kernels:
+                given, pickled = Measured(each), pickle.dumps(each)
+                common = SweepRow(
+                    file, each.name, each.target.name, input_peak_bytes=given.peak, input_overhead=given.overhead
+                )
+                for name, plan in plans.items():
+                    for count in budgets:
+                        rows.append(None)
+                        row = attrs.evolve(common, pipeline=name, regs=count)
+                        yield _Task(len(rows) - 1, row, imports, pickled, plan)
+
+    try:
+        with (
+            nullcontext(executor) if executor else open_executor() as runner,
+            progress_bar(len(sources) * runs_per_kernel, "run", progress) as bar,
+        ):
+            for task, future in as_finished(runner, _run, tasks()):
+                try:
+                    rows[task.position] = future.result()
+                except Exception as error:  # A user's pass may raise anything, and a worker may die.
+                    cause = str(error) if isinstance(error, JitirError) else f"{type(error).__name__}: {error}"
+                    rows[task.position] = attrs.evolve(task.row, note=cause)
+                bar.update()
+    except KeyboardInterrupt:
+        raise SweepInterrupted(Sweep([row for row in rows if row])) from None
+    return Sweep([row for row in rows if row])

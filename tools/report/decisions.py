@@ -1,0 +1,203 @@
+"""What the optimiser decided and refused, and what a pin or a forbid costs."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+import attrs
+
+from jitir.analysis.measure import Measured
+from jitir.errors import UsageError
+from jitir.ir.kernel import Kernel
+from jitir.ir.target import Target
+from jitir.passes import Context, Remark, as_pipeline, optimize
+from jitir.passes.registry import PassLike
+from jitir.tools.report.invariance import describe_lets
+from jitir.tools.report.peak import describe
+from jitir.tools.report.table import Cell, Table, figure, shortened
+
+_DEEPEST_SHOWN = 24  # Levels. Printing every value of a long chain in full would take quadratic time.
+_VALUE_WIDTH = 48
+
+
+def explain(
+    kernel: Kernel,
+    passes: str | Iterable[PassLike] | None = None,
+    *,
+    pins: str | Iterable[str] = (),
+    forbids: str | Iterable[str] = (),
+    target: Target | str | None = None,
+    regs: int | None = None,
+    reserved: int | None = None,
+    **options: Any,
+) -> Explanation:
+    """Optimise a kernel and keep the reasons. With pins or forbids it runs twice, to see what they cost."""
+    pins, forbids = _names(pins), _names(forbids)
+    if both := [name for name in pins if name in forbids]:
+        raise UsageError(f"{both[0]} cannot be both pinned and forbidden")
+    pipeline, before = as_pipeline(passes), kernel.with_target(target, regs, reserved)
+
+    def run(pinned: tuple[str, ...], forbidden: tuple[str, ...], baseline: Explanation | None) -> Explanation:
+        context = Context(pins=pinned, forbids=forbidden)
+        after = optimize(before, pipeline, context=context, **options)
+        figures = Measured(before) if baseline is None else baseline.input
+        return Explanation(figures, context.measure(after), context.remarks, pinned, forbidden, baseline)
+
+    baseline = run((), (), None)
+    if not pins and not forbids:
+        return baseline
+    steered = run(pins, forbids, baseline)
+    for name in (*pins, *forbids):
+        steered.require_known(name)
+    return steered
+
+
+def _names(given: str | Iterable[str]) -> tuple[str, ...]:
+    lists = [given] if isinstance(given, str) else given
+    return tuple(dict.fromkeys(name.strip() for names in lists for name in names.split(",")))
+
+
+def _value_text(remark: Remark) -> str:
+    if remark.value is None:
+        return ""
+    return "; ".join(repr(remark.value).splitlines()) if remark.value.depth <= _DEEPEST_SHOWN else "(...)"
+
+
+def _remark_dict(remark: Remark) -> dict[str, Any]:
+    return {
+        "pass": remark.pass_name,
+        "action": remark.action,
+        "name": remark.subject,
+        "saves": remark.saves,
+        "holds_bytes": remark.holds,
+        "reason": remark.reason,
+        "line": remark.loc.line if remark.loc else None,
+        "value": _value_text(remark),
+    }
+
+
+def _figures(measured: Measured) -> dict[str, Any]:
+    return {"overhead": measured.overhead, "peak_bytes": measured.peak, "statements": measured.size}
+
+
+def _change(amount: float) -> str:
+    return f"{'-' if amount < 0 else '+'}{figure(abs(amount))}"
+
+
+@attrs.frozen(repr=False)
+class Explanation:
+    """`baseline` is the same run without its pins and forbids, if it has any."""
+
+    input: Measured
+    output: Measured
+    remarks: list[Remark]
+    pins: tuple[str, ...] = ()
+    forbids: tuple[str, ...] = ()
+    baseline: Explanation | None = None
+
+    @property
+    def kernel(self) -> Kernel:
+        """The optimised kernel."""
+        return self.output.kernel
+
+    @property
+    def decisions(self) -> list[Remark]:
+        """Those that save the most come first."""
+        return sorted((remark for remark in self.remarks if remark.done), key=lambda remark: -remark.saves)
+
+    @property
+    def refusals(self) -> list[Remark]:
+        return sorted((remark for remark in self.remarks if not remark.done), key=lambda remark: -remark.saves)
+
+    @property
+    def cost(self) -> float:
+        """The instructions that the pins and forbids add."""
+        return self.output.overhead - self.baseline.output.overhead if self.baseline else 0
+
+    def require_known(self, name: str) -> None:
+        remarks = self.remarks + (self.baseline.remarks if self.baseline else [])
+        bound = (place.stmt.binds for place in self.input.outline.places)
+        known = {remark.subject for remark in remarks} | {symbol.name for symbol in bound if symbol is not None}
+        if name not in known:
+            close = difflib.get_close_matches(name, sorted(known))
+            hint = f"; the closest are {', '.join(close)}" if close else ""
+            raise UsageError(f"nothing in {self.kernel.name} or in its decisions is named {name!r}{hint}")
+
+    def why(self, name: str) -> list[str]:
+        """Sentences on one name: how far each let of the input that has it could move, and every remark on it."""
+        self.require_known(name)
+        remarks = [str(remark) for remark in self.remarks if remark.subject == name]
+        if remarks:
+            return describe_lets(self.input.outline, name) + remarks
+        kept = any(getattr(place.stmt.binds, "name", None) == name for place in self.output.outline.places)
+        fate = (
+            "The result still defines it." if kept else "The result computes it within its uses, or has no use for it."
+        )
+        return [*describe_lets(self.input.outline, name), f"No decision or refusal names {name}. {fate}"]
+
+    @property
+    def outcomes(self) -> dict[str, str]:
+        """What became of each pin and forbid."""
+        return {name: self._outcome(name) for name in (*self.pins, *self.forbids)}
+
+    def _outcome(self, name: str) -> str:
+        remarks = [remark for remark in self.remarks if remark.subject == name]
+        done = any(remark.done for remark in remarks)
+        if name in self.pins and remarks:
+            return "obeyed" if done else f"not obeyed: {remarks[-1].reason}"
+        if name in self.forbids and done:
+            return f"not obeyed: the result still does '{remarks[-1].action}'"
+        was_done = self.baseline is not None and any(remark.subject == name for remark in self.baseline.decisions)
+        if name in self.forbids and (remarks or was_done):
+            return "obeyed"
+        return "no effect: no decision of this run names it"
+
+    def to_dict(self) -> dict[str, Any]:
+        found: dict[str, Any] = {
+            "kernel": self.kernel.name,
+            "budget_bytes": self.kernel.target.budget,
+            "input": _figures(self.input),
+            "output": _figures(self.output),
+            "decisions": list(map(_remark_dict, self.decisions)),
+            "refusals": list(map(_remark_dict, self.refusals)),
+        }
+        if self.baseline:
+            found |= {"baseline": _figures(self.baseline.output), "cost": self.cost, "outcomes": self.outcomes}
+        return found
+
+    def table(self, done: bool) -> Table:
+        """Of the decisions, or of the refusals."""
+        rows: list[list[Cell]] = []
+        for remark in self.decisions if done else self.refusals:
+            line, value = remark.loc.line if remark.loc else None, shortened(_value_text(remark), _VALUE_WIDTH)
+            details: list[Cell] = [value or remark.reason] if done else [remark.reason, value]
+            rows.append([remark.subject, remark.action, remark.saves or None, remark.holds or None, line, *details])
+        if done:
+            return Table(["name", "action", ">saves", ">holds B", ">line", "what"], rows)
+        return Table(["name", "action", ">would save", ">would hold B", ">line", "reason", "what"], rows)
+
+    def summary(self) -> str:
+        old, new = self.input, self.output
+        excess = new.peak - self.kernel.target.budget
+        lines = [
+            describe(self.kernel),
+            f"  overhead  {figure(old.overhead)} -> {figure(new.overhead)} instructions per thread, estimated",
+            f"  peak      {old.peak} -> {new.peak} B{f', OVER by {excess} B' if excess > 0 else ''}",
+        ]
+        if self.baseline:
+            free = self.baseline.output
+            lines += [
+                "\nAgainst the optimiser's own choice",
+                f"  overhead  {figure(free.overhead)} -> {figure(new.overhead)} ({_change(self.cost)})",
+                f"  peak      {free.peak} -> {new.peak} B ({_change(new.peak - free.peak)})",
+            ]
+        for name, outcome in self.outcomes.items():
+            lines.append(f"  {'pin' if name in self.pins else 'forbid'} {name}: {outcome}")
+        return "\n".join(lines)
+
+    def __str__(self) -> str:
+        decisions = f"Decisions\n{self.table(True).text()}" if self.decisions else "No decisions."
+        refusals = f"Refusals\n{self.table(False).text()}" if self.refusals else "No refusals."
+        return f"{self.summary()}\n\n{decisions}\n\n{refusals}"

@@ -1,0 +1,249 @@
+"""Where a kernel's registers peak, and what holds them."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from jitir.analysis.cost import CostModel
+from jitir.analysis.measure import Measured
+from jitir.analysis.registers import live_pressure, live_ranges
+from jitir.errors import JitirError, Location, ParseError
+from jitir.ir.expr import Buffer
+from jitir.ir.kernel import Kernel
+from jitir.ir.stmt import Stmt
+from jitir.ir.target import Target
+from jitir.ir.verify import verify
+from jitir.text.names import choose_names
+from jitir.text.printer import to_lines
+from jitir.text.reader import FilePath, stages
+from jitir.text.syntax import as_identifier
+from jitir.tools.report.breakdown import LoopCost, by_kind, by_loop, header_buffers, line_of
+from jitir.tools.report.table import Cell, Table, figure, percent, shortened
+
+TOP = 15
+
+
+class Value(NamedTuple):
+    """A let or an alloc that takes registers. Its ranges are of statements, numbered from 0 in program order."""
+
+    name: str
+    kind: str  # "buffer", "header", or the type of a let.
+    bytes: int
+    line: int | None
+    held: range
+    live: list[range]
+
+    def is_live(self, at: int) -> bool:
+        return any(at in run for run in self.live)
+
+
+class Statement(NamedTuple):
+    number: int
+    line: int | None
+    text: str
+
+
+def pressure(
+    kernel: Kernel, *, target: Target | str | None = None, regs: int | None = None, reserved: int | None = None
+) -> Pressure:
+    """The report of `jitir pressure`."""
+    verify(kernel)
+    return Pressure(kernel.with_target(target, regs, reserved))
+
+
+def regs_needed(peak_bytes: int, target: Target) -> int:
+    """The fewest registers, reserved ones included, whose budget holds that peak."""
+    return -(-peak_bytes // target.grf_bytes) + target.reserved
+
+
+class Pressure:
+    """`held`, `live` and `costs` have a figure for each statement."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self._measured = measured = Measured(kernel)
+        self._outline = measured.outline
+        self._ranges = live_ranges(self._outline, measured.scopes)
+        self._model = CostModel(kernel.target, self._outline.data)
+        self.held = measured.pressure
+        self.live = live_pressure(self._ranges, self._outline)
+        self.costs = [self._model.place(place) for place in self._outline.places]
+        self.budget_bytes = kernel.target.budget
+        self.peak_bytes = measured.peak
+        self.live_peak_bytes = max(self.live, default=0)
+        self.overhead = sum(self.costs)
+
+    @cached_property
+    def lines(self) -> list[tuple[str, Stmt | None]]:
+        return to_lines(self.kernel)
+
+    @cached_property
+    def values(self) -> list[Value]:
+        """In program order, with the names that the kernel's text gives them."""
+        inputs, headers = [param.symbol for param in self.kernel.params], header_buffers(self._outline)
+        names = choose_names(inputs, self.kernel.body, lambda symbol: as_identifier(symbol.name), lambda _: "")
+        found = []
+        for scope, live in self._ranges.items():
+            symbol, held = scope.symbol, range(scope.place.at, scope.end + 1)
+            kind = "header" if symbol in headers else "buffer" if isinstance(symbol, Buffer) else str(symbol.type)
+            found.append(Value(names[symbol], kind, scope.size, line_of(scope.place.stmt), held, live))
+        return found
+
+    @cached_property
+    def peak_at(self) -> Statement | None:
+        """Among the statements at the peak, the first at which the most is live. None if nothing is held."""
+        at_peak = [at for at, size in enumerate(self.held) if size == self.peak_bytes > 0]
+        return self._statement(max(at_peak, key=self.live.__getitem__)) if at_peak else None
+
+    @cached_property
+    def live_peak_at(self) -> Statement | None:
+        return self._statement(self.live.index(self.live_peak_bytes)) if self.live_peak_bytes else None
+
+    def _statement(self, at: int) -> Statement:
+        text, stmt = [(text, stmt) for text, stmt in self.lines if stmt is not None][at]
+        return Statement(at, line_of(stmt), text.strip())
+
+    @cached_property
+    def holders(self) -> list[Value]:
+        """What is held at the peak, largest first."""
+        held = [value for value in self.values if self.peak_at and self.peak_at.number in value.held]
+        return sorted(held, key=lambda value: -value.bytes)
+
+    @cached_property
+    def by_loop(self) -> list[LoopCost]:
+        return by_loop(self._outline, self.costs, self.held)
+
+    @cached_property
+    def by_kind(self) -> dict[str, float]:
+        return by_kind(self._outline, self._model)
+
+    @property
+    def outside_loops(self) -> float:
+        return max(self.overhead - sum(loop.overhead for loop in self.by_loop if not loop.depth), 0)
+
+    def _live_at_peak(self, value: Value) -> bool:
+        return self.peak_at is not None and value.is_live(self.peak_at.number)
+
+    def to_dict(self) -> dict[str, Any]:
+        target = self.kernel.target
+        return {
+            "kernel": self.kernel.name,
+            "target": target.name,
+            "regs": target.regs,
+            "budget_bytes": self.budget_bytes,
+            "peak_bytes": self.peak_bytes,
+            "peak_at": self.peak_at and self.peak_at._asdict(),
+            "live_peak_bytes": self.live_peak_bytes,
+            "live_peak_at": self.live_peak_at and self.live_peak_at._asdict(),
+            "regs_needed": regs_needed(self.peak_bytes, target),
+            "holders": [
+                {"name": v.name, "kind": v.kind, "bytes": v.bytes, "line": v.line, "live": self._live_at_peak(v)}
+                for v in self.holders
+            ],
+            "overhead": self.overhead,
+            "outside_loops": self.outside_loops,
+            "by_loop": [loop._asdict() for loop in self.by_loop],
+            "by_kind": self.by_kind,
+        }
+
+    @property
+    def verdict(self) -> str:
+        spare, needed = self.budget_bytes - self.peak_bytes, regs_needed(self.peak_bytes, self.kernel.target)
+        return (
+            f"{spare} B free, fits {needed} registers"
+            if spare >= 0
+            else f"OVER by {-spare} B, needs {needed} registers"
+        )
+
+    def loop_table(self) -> Table:
+        rows: list[list[Cell]] = [
+            [
+                "  " * loop.depth + loop.counter,
+                *(loop.line, loop.trips, loop.own_overhead, percent(loop.own_overhead, self.overhead)),
+                *(loop.overhead, loop.peak_bytes),
+            ]
+            for loop in self.by_loop
+        ]
+        outside = self.outside_loops
+        rows.append(["outside loops", None, None, outside, percent(outside, self.overhead), None, None])
+        return Table(["loop", ">line", ">trips", ">own", ">share", ">with inner", ">peak B"], rows)
+
+    def kind_table(self) -> Table:
+        rows: list[list[Cell]] = [[kind, cost, percent(cost, self.overhead)] for kind, cost in self.by_kind.items()]
+        return Table(["kind", ">overhead", ">share"], rows)
+
+    def _holder_table(self, top: int) -> Table:
+        rows: list[list[Cell]] = [
+            [value.name, value.kind, value.bytes, value.line, "yes" if self._live_at_peak(value) else "no"]
+            for value in self.holders[:top]
+        ]
+        if rest := self.holders[top:]:
+            rows.append([f"{len(rest)} more", None, sum(value.bytes for value in rest), None, None])
+        return Table(["value", "kind", ">bytes", ">line", "live"], rows)
+
+    def to_text(self, top: int = TOP) -> str:
+        """Lists the `top` largest of the values that are held at the peak."""
+        gap, live_at = self.peak_bytes - self.live_peak_bytes, self.live_peak_at
+        parts = [
+            f"{describe(self.kernel)}\n"
+            f"  peak       {self.peak_bytes} B by scopes: {self.verdict}\n"
+            f"  live peak  {self.live_peak_bytes} B by exact liveness{f', at {_where(live_at)}' if live_at else ''}: "
+            f"reordering could win {f'up to {gap} B' if gap else 'nothing'}\n"
+            f"  overhead   {figure(self.overhead)} instructions per thread, estimated"
+        ]
+        if self.peak_at:
+            parts.append(f"The peak is at {_where(self.peak_at)}\n  {shortened(self.peak_at.text, 110)}")
+            parts.append(f"Held there, largest first\n{self._holder_table(top).text()}")
+        if self.overhead:
+            parts.append(f"Overhead by loop\n{self.loop_table().text()}")
+            parts.append(f"Overhead by kind\n{self.kind_table().text()}")
+        return "\n\n".join(parts)
+
+    def __str__(self) -> str:
+        return self.to_text()
+
+
+def describe(kernel: Kernel) -> str:
+    target = kernel.target
+    return (
+        f"{kernel.name} on {target.name}: {target.regs} registers of {target.grf_bytes} B, "
+        f"{target.reserved} reserved, budget {target.budget} B"
+    )
+
+
+def _where(statement: Statement) -> str:
+    return f"line {statement.line}" if statement.line else f"statement {statement.number + 1}"
+
+
+class StagePressure(NamedTuple):
+    """One stage of a log. If it cannot be read it has an `error` and no `report`."""
+
+    kernel: int
+    stage: str
+    report: Pressure | None
+    error: str = ""
+
+
+def pressure_by_stage(
+    path: FilePath,
+    kernel: int | None = None,
+    *,
+    target: Target | str | None = None,
+    regs: int | None = None,
+    reserved: int | None = None,
+) -> list[StagePressure]:
+    """Every stage of a oneDNN log, for each of its kernels or for the one with that number."""
+    kernels = stages(path)
+    if kernel is not None and not 1 <= kernel <= len(kernels):
+        raise ParseError(f"there is no kernel {kernel}; they count from 1 to {len(kernels)}", Location(str(path), 0))
+    found = []
+    for number, its_stages in enumerate(kernels, 1):
+        for stage in its_stages if kernel in (None, number) else ():
+            try:
+                parsed = stage.parse(target)
+            except JitirError as error:
+                found.append(StagePressure(number, stage.name, None, str(error)))
+            else:
+                found.append(StagePressure(number, stage.name, Pressure(parsed.with_target(target, regs, reserved))))
+    return found

@@ -1,0 +1,128 @@
+"""Draws a sweep: overhead and peak against the budget."""
+
+from __future__ import annotations
+
+import io
+from itertools import takewhile
+from math import nan
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jitir.errors import UsageError
+from jitir.text.reader import FilePath
+from jitir.tools.output import write_output
+from jitir.tools.report.budgets import OK, OVER, Sweep, SweepRow
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_FORMATS = ("png", "svg", "pdf")
+_MOST_NAMED = 10  # Lines. More than this cannot be told apart, so they are coloured by pipeline.
+_MOST_TICKS = 16
+_GREY = "#666666"
+_Key = tuple[str, str, str]  # File, kernel and pipeline.
+
+
+def plot_format(path: FilePath) -> str:
+    """Fails if a plot cannot be drawn there, so that a command can ask before its long work."""
+    suffix = Path(path).suffix.lower().removeprefix(".")
+    if suffix not in _FORMATS:
+        raise UsageError(f"the name of a plot ends in .png, .svg or .pdf; got {path}")
+    _new_figure()
+    return suffix
+
+
+def _new_figure() -> Figure:
+    try:
+        from matplotlib.figure import Figure
+    except ImportError:
+        raise UsageError("a plot needs matplotlib; in jitir's folder, run: pip install -e '.[plot]'") from None
+    return Figure(figsize=(10, 4.6), layout="constrained")
+
+
+def plot(result: Sweep, path: FilePath | None = None) -> Figure:
+    """A matplotlib figure, which is also saved if there is a path."""
+    series: dict[_Key, list[SweepRow]] = {}
+    for row in result.rows:
+        if row.overhead is not None:
+            series.setdefault((row.file, row.kernel, row.pipeline), []).append(row)
+    if not series:
+        raise UsageError("the sweep has no figures to plot")
+    figure = _new_figure()
+    overhead, peak = figure.subplots(1, 2, sharex=True)
+    kernels = list(dict.fromkeys(key[:2] for key in series))
+    relative, crowded = len(kernels) > 1, len(series) > _MOST_NAMED and len(kernels) > 1
+    labels = _labels(list(series), by_pipeline=crowded)
+    colours = {label: f"C{number}" for number, label in enumerate(dict.fromkeys(labels))}
+    legend = {}
+    for label, rows in zip(labels, series.values()):
+        costs = [_percent_left(row) if relative else row.overhead for row in rows]
+        style = {"color": colours[label], "linewidth": 0.8 if crowded else 1.8, "markersize": 3 if crowded else 5}
+        legend[label] = _draw(overhead, rows, costs, style)
+        _draw(peak, rows, [row.regs_needed for row in rows], style)
+    if any(row.status == OVER for rows in series.values() for row in rows):
+        legend["over budget: does not fit"] = peak.plot([], [], "x", color=_GREY)[0]
+    budgets = sorted({row.regs or 0 for rows in series.values() for row in rows})
+    legend["budget"] = peak.plot(budgets, budgets, "--", color=_GREY, linewidth=1, zorder=1)[0]
+    _name_axes(overhead, peak, budgets, relative)
+    title = f"{len(kernels)} kernels, one line for each kernel and pipeline" if relative else _kernel_label(*kernels[0])
+    figure.suptitle(_plain(title))
+    figure.legend(legend.values(), map(_plain, legend), loc="outside lower center", ncols=2 if relative else 4)
+    if path is not None:
+        image = io.BytesIO()
+        figure.savefig(image, format=plot_format(path), dpi=100)
+        write_output(path, image.getvalue())
+    return figure
+
+
+def _percent_left(row: SweepRow) -> float:
+    return 100 * (row.overhead or 0) / row.input_overhead if row.input_overhead else 100
+
+
+def _kernel_label(file: str, kernel: str) -> str:
+    return f"{file}: {kernel}" if file else kernel
+
+
+def _labels(keys: list[_Key], by_pipeline: bool) -> list[str]:
+    """The parts in which the lines differ, without the folder that all of the files share."""
+    files, kernels, pipelines = (set(column) for column in zip(*keys))
+    if by_pipeline or len(files) == len(kernels) == 1:
+        return [pipeline for _, _, pipeline in keys]
+    folders = zip(*(Path(file).parent.parts for file in files))
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, folders)))
+    labels = []
+    for file, kernel, pipeline in keys:
+        parts = [("/".join(Path(file).parts[shared:]), files), (kernel, kernels), (pipeline, pipelines)]
+        labels.append(", ".join(part for part, choices in parts if len(choices) > 1 and part))
+    return labels
+
+
+def _plain(text: str) -> str:
+    """matplotlib reads text between dollar signs as a formula."""
+    return text.replace("$", r"\$")
+
+
+def _draw(axes: Axes, rows: list[SweepRow], values: list[Any], style: dict[str, Any]) -> Any:
+    """A line through the budgets that are met, and a cross at each one that is not."""
+    regs: list[Any] = [row.regs for row in rows]
+    met = [value if row.status == OK else nan for row, value in zip(rows, values)]
+    unmet = [value if row.status == OVER else nan for row, value in zip(rows, values)]
+    axes.plot(regs, unmet, "x", **style)
+    return axes.plot(regs, met, "o-", **style)[0]
+
+
+def _name_axes(overhead: Axes, peak: Axes, budgets: list[int], relative: bool) -> None:
+    overhead.set_title("Overhead (lower is better)")
+    overhead.set_ylabel(
+        "% of the input's instructions, estimated" if relative else "instructions per thread, estimated"
+    )
+    overhead.set_ylim(bottom=0)
+    peak.set_title("Peak (fits on or below the dashed line)")
+    peak.set_ylabel("registers used, reserved ones included")
+    peak.locator_params(integer=True)
+    for axes in overhead, peak:
+        axes.set_xlabel("registers per thread (--regs)")
+        axes.grid(alpha=0.25)
+        if len(budgets) <= _MOST_TICKS:
+            axes.set_xticks(budgets)
