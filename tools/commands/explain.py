@@ -9,6 +9,7 @@ from jitir.text.printer import STYLES, to_text
 from jitir.tools.options import add_input_options, add_pass_options, load_kernel, pass_options
 from jitir.tools.output import write_output
 from jitir.tools.report import explain
+from jitir.tools.report.pipelines import known_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     kernel = load_kernel(args.file, args)
-    report = explain(kernel, args.passes, pins=args.pin, forbids=args.forbid, **pass_options(args))
+    options = known_options([args.passes], pass_options(args))
+    report = explain(kernel, args.passes, pins=args.pin, forbids=args.forbid, **options)
     answers = {name: report.why(name) for names in args.why for name in names.split(",")}
     if args.output is not None:
         write_output(args.output, to_text(report.kernel, args.emit))

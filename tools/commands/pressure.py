@@ -15,6 +15,7 @@ from jitir.tools.output import write_output
 from jitir.tools.report import StagePressure, pressure, pressure_by_stage, to_html
 from jitir.tools.report.destination import check_destination
 from jitir.tools.report.peak import TOP
+from jitir.tools.report.pipelines import known_options
 from jitir.tools.report.table import Cell, Table
 
 
@@ -39,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
     kernel = load_kernel(args.file, args)
     report = pressure(kernel)
     if args.html is not None:
-        write_output(args.html, to_html(kernel, args.passes, **pass_options(args)))
+        write_output(args.html, to_html(kernel, args.passes, **known_options([args.passes], pass_options(args))))
     if args.html != "-":
         print(json.dumps(report.to_dict(), indent=2) if args.json else report.to_text(args.top))
     return 0

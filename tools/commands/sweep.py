@@ -15,6 +15,7 @@ from jitir.tools.parallel import add_parallel_options, open_executor
 from jitir.tools.report import Sweep, SweepInterrupted, plot, sweep
 from jitir.tools.report.budgets import DEFAULT_REGS, ERROR
 from jitir.tools.report.destination import check_destination
+from jitir.tools.report.pipelines import known_options
 from jitir.tools.report.plot import plot_format
 
 _RANGE = re.compile(r"([0-9]{1,9})(?::([0-9]{1,9})(?::([0-9]{1,9}))?)?")
@@ -45,12 +46,14 @@ def run(args: argparse.Namespace) -> int:
         plot_format(args.plot)
         check_destination(args.plot, args.files)
     load_user_code(args)
+    pipelines = args.passes or ["default"]
+    options = known_options(pipelines, pass_options(args))
     try:
         with open_executor(args.jobs, args.scheduler) as executor:
             result = sweep(
                 args.files,
                 budgets,
-                args.passes or "default",
+                pipelines,
                 executor=executor,
                 progress=True,
                 imports=args.imports,
@@ -58,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
                 after=args.after,
                 target=args.target,
                 reserved=args.reserved,
-                **pass_options(args),
+                **options,
             )
     except SweepInterrupted as interrupt:
         _report(interrupt.finished, args)

@@ -6,7 +6,7 @@ import csv
 import io
 import os
 import pickle
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import nullcontext
 from importlib import import_module
@@ -18,12 +18,13 @@ from jitir.analysis.measure import Measured
 from jitir.errors import JitirError, UsageError
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.target import DEFAULT_TARGET, Target
-from jitir.passes import PASSES, as_pass, as_pipeline, optimize
+from jitir.passes import PASSES, as_pass, optimize
 from jitir.passes.registry import PassLike
 from jitir.text.reader import FilePath, read_module
 from jitir.tools.parallel import as_finished, open_executor, progress_bar
 from jitir.tools.report.peak import regs_needed
-from jitir.tools.report.table import Cell, Table
+from jitir.tools.report.pipelines import known_options, options_for
+from jitir.tools.report.table import Cell, Table, change
 
 Pipeline = str | Sequence[PassLike]
 Source = FilePath | Kernel | Module
@@ -93,14 +94,23 @@ def _group_text(rows: list[SweepRow]) -> str:
         return f"{first.file}: not read"
     title = f"{first.file}: " * bool(first.file) + f"{first.kernel} on {first.target}"
     cells: list[list[Cell]] = [
-        ["(input)", None, None, row.input_peak_bytes, row.input_overhead, None]
+        ["(input)", None, None, row.input_peak_bytes, row.input_overhead, None, None]
         for row in rows
         if row.input_overhead is not None
     ][:1]
-    for row in rows:
+    for above, row in zip([None, *rows], rows):
         status = f"{OVER}: {row.note}" if row.status == OVER else row.status
-        cells.append([row.pipeline, row.regs, row.budget_bytes, row.peak_bytes, row.overhead, status])
-    return f"{title}\n{Table(['pipeline', '>regs', '>budget B', '>peak B', '>overhead', 'status'], cells).text()}"
+        figures = (row.regs, row.budget_bytes, row.peak_bytes, row.overhead)
+        cells.append([row.pipeline, *figures, _bought(above, row), status])
+    headings = ["pipeline", ">regs", ">budget B", ">peak B", ">overhead", ">change", "status"]
+    return f"{title}\n{Table(headings, cells).text()}"
+
+
+def _bought(above: SweepRow | None, row: SweepRow) -> str:
+    """What the registers that a row adds to the one above it do to the overhead, if both fit."""
+    if above is None or above.pipeline != row.pipeline or not above.status == row.status == OK:
+        return ""
+    return change((row.overhead or 0) - (above.overhead or 0))
 
 
 @attrs.frozen
@@ -141,22 +151,18 @@ def _run(task: _Task) -> SweepRow:
     )
 
 
-def _plans(pipelines: str | Iterable[Pipeline], options: Mapping[str, Any]) -> dict[str, _Plan]:
+def _plans(pipelines: str | Iterable[Pipeline], options: dict[str, Any]) -> dict[str, _Plan]:
     """Each pipeline by its name. jitir's own passes go by name too, since they do not pickle."""
     plans: dict[str, _Plan] = {}
-    known: set[str] = set()
     for pipeline in [pipelines] if isinstance(pipelines, str) else pipelines:
         items = [name.strip() for name in pipeline.split(",")] if isinstance(pipeline, str) else pipeline
         names = [item if isinstance(item, str) else as_pass(item).name for item in items]
         passes = tuple(name if PASSES.get(name) is item else item for name, item in zip(names, items))
-        taken = {option for each in as_pipeline(passes) for option in each.options}
         label = ",".join(names) or "none"
         if label in plans and plans[label].passes != passes:  # Two functions can have one name.
             label += f" ({len(plans) + 1})"
-        plans[label] = _Plan(passes, {key: value for key, value in options.items() if key in taken})
-        known |= taken
-    if unknown := sorted(options.keys() - known):
-        raise UsageError(f"none of these passes has an option {unknown[0]}")
+        plans[label] = _Plan(passes, options_for(passes, options))
+    known_options((plan.passes for plan in plans.values()), options)
     return plans
 
 

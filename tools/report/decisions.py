@@ -16,7 +16,7 @@ from jitir.passes import Context, Remark, as_pipeline, optimize
 from jitir.passes.registry import PassLike
 from jitir.tools.report.invariance import describe_lets
 from jitir.tools.report.peak import describe
-from jitir.tools.report.table import Cell, Table, figure, shortened
+from jitir.tools.report.table import Cell, Table, change, figure, shortened
 
 _DEEPEST_SHOWN = 24  # Levels. Printing every value of a long chain in full would take quadratic time.
 _VALUE_WIDTH = 48
@@ -80,10 +80,6 @@ def _remark_dict(remark: Remark) -> dict[str, Any]:
 
 def _figures(measured: Measured) -> dict[str, Any]:
     return {"overhead": measured.overhead, "peak_bytes": measured.peak, "statements": measured.size}
-
-
-def _change(amount: float) -> str:
-    return f"{'-' if amount < 0 else '+'}{figure(abs(amount))}"
 
 
 @attrs.frozen(repr=False)
@@ -190,8 +186,8 @@ class Explanation:
             free = self.baseline.output
             lines += [
                 "\nAgainst the optimiser's own choice",
-                f"  overhead  {figure(free.overhead)} -> {figure(new.overhead)} ({_change(self.cost)})",
-                f"  peak      {free.peak} -> {new.peak} B ({_change(new.peak - free.peak)})",
+                f"  overhead  {figure(free.overhead)} -> {figure(new.overhead)} ({change(self.cost)})",
+                f"  peak      {free.peak} -> {new.peak} B ({change(new.peak - free.peak)})",
             ]
         for name, outcome in self.outcomes.items():
             lines.append(f"  {'pin' if name in self.pins else 'forbid'} {name}: {outcome}")

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _FORMATS = ("png", "svg", "pdf")
 _MOST_NAMED = 10  # Lines. More than this cannot be told apart, so they are coloured by pipeline.
 _MOST_TICKS = 16
+_MARKERS = "o^sDv"
 _GREY = "#666666"
 _Key = tuple[str, str, str]  # File, kernel and pipeline.
 
@@ -54,13 +55,12 @@ def plot(result: Sweep, path: FilePath | None = None) -> Figure:
     kernels = list(dict.fromkeys(key[:2] for key in series))
     relative, crowded = len(kernels) > 1, len(series) > _MOST_NAMED and len(kernels) > 1
     labels = _labels(list(series), by_pipeline=crowded)
-    colours = {label: f"C{number}" for number, label in enumerate(dict.fromkeys(labels))}
+    styles = {label: _style(number, crowded) for number, label in enumerate(dict.fromkeys(labels))}
     legend = {}
     for label, rows in zip(labels, series.values()):
         costs = [_percent_left(row) if relative else row.overhead for row in rows]
-        style = {"color": colours[label], "linewidth": 0.8 if crowded else 1.8, "markersize": 3 if crowded else 5}
-        legend[label] = _draw(overhead, rows, costs, style)
-        _draw(peak, rows, [row.regs_needed for row in rows], style)
+        legend[label] = _draw(overhead, rows, costs, styles[label])
+        _draw(peak, rows, [row.regs_needed for row in rows], styles[label])
     if any(row.status == OVER for rows in series.values() for row in rows):
         legend["over budget: does not fit"] = peak.plot([], [], "x", color=_GREY)[0]
     budgets = sorted({row.regs or 0 for rows in series.values() for row in rows})
@@ -74,6 +74,17 @@ def plot(result: Sweep, path: FilePath | None = None) -> Figure:
         figure.savefig(image, format=plot_format(path), dpi=100)
         write_output(path, image.getvalue())
     return figure
+
+
+def _style(number: int, crowded: bool) -> dict[str, Any]:
+    """Hollow markers of different shapes keep lines visible where they coincide."""
+    return {
+        "color": f"C{number}",
+        "marker": _MARKERS[number % len(_MARKERS)],
+        "markerfacecolor": "none",
+        "markersize": 3 if crowded else 8,
+        "linewidth": 0.8 if crowded else 1.6,
+    }
 
 
 def _percent_left(row: SweepRow) -> float:
@@ -108,8 +119,8 @@ def _draw(axes: Axes, rows: list[SweepRow], values: list[Any], style: dict[str, 
     regs: list[Any] = [row.regs for row in rows]
     met = [value if row.status == OK else nan for row, value in zip(rows, values)]
     unmet = [value if row.status == OVER else nan for row, value in zip(rows, values)]
-    axes.plot(regs, unmet, "x", **style)
-    return axes.plot(regs, met, "o-", **style)[0]
+    axes.plot(regs, unmet, linestyle="none", **style | {"marker": "x"})
+    return axes.plot(regs, met, **style)[0]
 
 
 def _name_axes(overhead: Axes, peak: Axes, budgets: list[int], relative: bool) -> None:

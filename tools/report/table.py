@@ -15,6 +15,11 @@ def figure(value: float) -> str:
     return f"{value:.0f}" if 10 <= abs(value) < 1e15 else f"{value:.2g}"
 
 
+def change(amount: float) -> str:
+    """With its sign. Sums of estimates can differ by a trace, which is no change."""
+    return f"{'-' if amount < 0 else '+'}{figure(abs(amount))}" if round(amount, 6) else "0"
+
+
 def percent(part: float, whole: float) -> str:
     return f"{part / whole if whole else 0:.0%}"
 
