@@ -147,7 +147,7 @@ class Explanation:
             return f"not obeyed: the result still does '{remarks[-1].action}'"
         was_done = self.baseline is not None and any(remark.subject == name for remark in self.baseline.decisions)
         if name in self.forbids and (remarks or was_done):
-            return "obeyed"
+            return "obeyed" if was_done else "no effect: the optimiser refuses it anyway"
         return "no effect: no decision of this run names it"
 
     def to_dict(self) -> dict[str, Any]:

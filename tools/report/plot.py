@@ -119,7 +119,7 @@ def _draw(axes: Axes, rows: list[SweepRow], values: list[Any], style: dict[str, 
     regs: list[Any] = [row.regs for row in rows]
     met = [value if row.status == OK else nan for row, value in zip(rows, values)]
     unmet = [value if row.status == OVER else nan for row, value in zip(rows, values)]
-    axes.plot(regs, unmet, linestyle="none", **style | {"marker": "x"})
+    axes.plot(regs, unmet, "x", color=style["color"], markersize=style["markersize"])
     return axes.plot(regs, met, **style)[0]
 
 
