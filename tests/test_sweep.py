@@ -47,9 +47,9 @@ def rows_of(path):
 
 
 def test_each_row_has_the_figures_of_optimize():
-    result = sweep(CONV, [64, 22], ["default", "hoist-exprs"])
+    result = sweep(CONV, [64, 21], ["default", "hoist-exprs"])
     assert [(row.pipeline, row.regs) for row in result.rows] == list(
-        itertools.product(["default", "hoist-exprs"], [22, 64])
+        itertools.product(["default", "hoist-exprs"], [21, 64])
     )
     for row in result.rows:
         after = optimize(j.read(CONV), row.pipeline, regs=row.regs)
