@@ -17,7 +17,7 @@ from jitir.passes.unroll import GROWTH, size_limit
 from jitir.passes.unswitch import unswitched
 
 _TINY = 32  # Statements. A kernel may always grow to this size by lets, though not by unrolling.
-_SET_UP = 16  # Statements that a typical kernel spends before its first loop.
+_SET_UP, _SET_UP_SHARE = 16, 0.2  # The statements that a kernel typically spends before its first loop.
 _EVERYTHING = Features(fuse=True, masks=True, reuse=True, carry=True)
 
 
@@ -34,7 +34,7 @@ def _attempts(before: Measured, context: Context, max_size: float) -> Iterator[A
     start = unswitched(before.outline, moved)
     outline = before.outline if start is before.kernel else Outline(start)
     unroller = Unroller(outline, partial(_planned_size, outline), context)
-    allowance = max_size - _SET_UP
+    allowance = max_size - min(_SET_UP, max_size * _SET_UP_SHARE)
     for last_try in (False, False, False, True):
         unrolls = unroller.choose(0 if last_try else allowance)
         source, room = (Outline(unroller.unrolled(), outline), max_size) if unrolls else (outline, max(max_size, _TINY))

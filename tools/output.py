@@ -12,7 +12,7 @@ from jitir.errors import JitirError, Location
 
 def write_output(path: str | os.PathLike[str] | None, content: str | bytes) -> None:
     """None or `-` is standard output."""
-    if path is None or path == "-":
+    if path is None or os.fspath(path) in ("-", "/dev/stdout"):
         sys.stdout.write(content) if isinstance(content, str) else sys.stdout.buffer.write(content)
         return
     data = content.encode() if isinstance(content, str) else content

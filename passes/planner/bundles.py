@@ -12,12 +12,11 @@ from itertools import pairwise
 from jitir.analysis.cost import CostModel
 from jitir.ir.target import Target
 from jitir.ir.types import u32
-from jitir.passes.planner.slots import Option, Slot, Visit, header_of
+from jitir.passes.planner.slots import SMALLEST_HEADER, Option, Slot, Visit, header_of
 from jitir.passes.planner.stalls import InFlight
 from jitir.passes.planner.steps import Field, Step
 
 _MAX_LANES = 32
-_SMALLEST_REGISTER = 16
 _RAMP = 3  # Instructions for a constant vector of offsets.
 
 _Pattern = tuple[int, ...]  # The offset of each send of a bundle from the first.
@@ -29,7 +28,7 @@ def _const(send: Step) -> int:
 
 def _can_bundle(fields: tuple[Field, ...], target: Target) -> bool:
     type_, grf = fields[0].type, target.grf_bytes
-    return len(fields) == 1 and max(type_.size, _SMALLEST_REGISTER) <= grf and 16 * grf <= _MAX_LANES * type_.bits
+    return len(fields) == 1 and max(type_.size, SMALLEST_HEADER) <= grf and 16 * grf <= _MAX_LANES * type_.bits
 
 
 class Bundler:

@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import heapq
 
-from jitir.analysis.registers import nested_ends, rounded_up
+from jitir.analysis.registers import nested_ends
 from jitir.ir.target import Target
 from jitir.passes.base import Context
 from jitir.passes.planner.room import Room
-from jitir.passes.planner.slots import Choice, Option, Slot, header_of, span_of
+from jitir.passes.planner.slots import Choice, Option, Slot, header_bytes, header_of, span_of
 from jitir.passes.planner.steps import Step
 from jitir.text.names import FreshNames
 
-_SMALLEST_HEADER = 16  # A back end packs smaller buffers into part of a register.
 _NOTHING = Option([], 0)
-
-
-def header_bytes(size: int, target: Target) -> int:
-    return rounded_up(max(size, _SMALLEST_HEADER), target.grf_bytes)
 
 
 class SlotBudget:
@@ -55,7 +50,7 @@ class SlotBudget:
         return header_bytes(header_of(send).size, self.target)
 
     def _bytes(self, option: Option) -> int:
-        return sum(header_bytes(slot.size, self.target) for slot in option.slots)
+        return option.held_bytes(self.target)
 
     def _apply(self, choice: Choice, option: Option, sign: int) -> None:
         self.room.take(*self._spans[choice], sign * self._bytes(option))

@@ -12,11 +12,15 @@ from typing import TypeVar
 import attrs
 
 from jitir.algebra.polynomials import Polynomials, Sum
+from jitir.analysis.registers import rounded_up
+from jitir.ir.target import Target
 from jitir.ir.types import Type
 from jitir.passes.planner.stalls import InFlight
 from jitir.passes.planner.steps import Field, Header, Nest, Step
 
 _Item = TypeVar("_Item")
+
+SMALLEST_HEADER = 16  # A back end packs smaller buffers into part of a register.
 
 
 @attrs.define(eq=False)
@@ -50,6 +54,9 @@ class Option:
     slots: list[Slot]
     saves: float  # Against sends that each build their own header.
 
+    def held_bytes(self, target: Target) -> int:
+        return sum(header_bytes(slot.size, target) for slot in self.slots)
+
 
 @attrs.define(eq=False)
 class Choice:
@@ -57,6 +64,10 @@ class Choice:
 
     sends: list[Step]
     options: list[Option]
+
+
+def header_bytes(size: int, target: Target) -> int:
+    return rounded_up(max(size, SMALLEST_HEADER), target.grf_bytes)
 
 
 def header_of(send: Step) -> Header:

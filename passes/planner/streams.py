@@ -17,6 +17,7 @@ from jitir.passes.planner.stalls import InFlight
 from jitir.passes.planner.steps import Nest, Step
 
 _RESIDENT_SHARES = (0, 1 / 3, 2 / 3, 1)
+_CLEARLY_MORE = 1.05
 
 
 class Streams:
@@ -35,8 +36,17 @@ class Streams:
             repeated = self._repeated(family) if self.reuse else []
             counts = dict.fromkeys(round(share * len(repeated)) for share in _RESIDENT_SHARES)
             options = [option for count in counts for option in self._options(streams, repeated[:count])]
-            if options := [option for option in options if option.saves > 0]:
+            if options := self._worth_their_size(options):
                 yield Choice(family, options)
+
+    def _worth_their_size(self, options: list[Option]) -> list[Option]:
+        """Savings are estimates, the less sure the more slots they span, so a larger option must save clearly more."""
+        kept, best = [], 0.0
+        for option in sorted(options, key=lambda option: (option.held_bytes(self.canon.costs.target), -option.saves)):
+            if option.saves > best * _CLEARLY_MORE:
+                kept.append(option)
+                best = option.saves
+        return kept
 
     def _repeated(self, family: list[Step]) -> list[tuple[list[Step], float]]:
         """The sends of each header that could stay resident, with what that saves, best first."""
