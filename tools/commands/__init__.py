@@ -5,4 +5,5 @@ COMMANDS = {
     "check": "compare what two kernels do, on sampled inputs",
     "passes": "list the passes",
     "stages": "list the kernels and passes in a oneDNN log",
+    "emit": "print a kernel as C, OpenCL C or CUDA",
 }
