@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import attrs
 import numpy as np
 
 from jitir.interp.memory import Offsets, Pointer
 from jitir.interp.operators import Value, conversion, dtype_of, lanes_of, operation
 from jitir.interp.slots import Slots
 from jitir.interp.thread import Thread
-from jitir.ir.expr import Binary, Expr, Imm, Space, Var, buffer_of, offset_of
+from jitir.ir.atomics import ATOMICS, atomic_operation
+from jitir.ir.expr import Expr, Imm, Space, buffer_of, offset_of
 from jitir.ir.intrinsics import intrinsic_named
-from jitir.ir.ops import Op
 from jitir.ir.stmt import Call, Send, Stmt, Store
 from jitir.ir.types import Type, ptr, u32, u64
 
@@ -21,7 +22,6 @@ from jitir.ir.types import Type, ptr, u32, u64
 Action = Callable[[Thread, list[Any]], Iterable[Stmt] | None]
 Compiled = tuple[Iterable[Expr], Action]  # With the expressions that must be evaluated first.
 
-_ATOMICS = {"atomic_add": Op.ADD, "atomic_min": Op.MIN, "atomic_max": Op.MAX}
 _OLD_SLM_OFFSET = 8  # Block messages to SLM once kept their offset in the third dword of the header.
 _ALL, _NONE = None, False
 
@@ -40,15 +40,21 @@ def _plain(value: Value, lanes: int) -> Any:
     return tuple(map(float.hex, items) if value.dtype.kind == "f" else items)
 
 
-def _is_fixed(arg: Expr | None) -> bool:
-    return arg is None or (arg.type is ptr and isinstance(offset_of(arg), Imm))
+def _is_fixed(pointer: Expr) -> bool:
+    """Whether the text alone says where a pointer leads. Any typed buffer with no size may be a view."""
+    buffer = buffer_of(pointer)
+    return isinstance(offset_of(pointer), Imm) and (buffer.elem is None or buffer.size > 0)
 
 
-def _spelled(arg: Expr | None) -> str:
+def _place(name: str, offset: int) -> str:
+    return f"{name.removesuffix('_slm')}[{offset}]"
+
+
+def _spelled(arg: Any) -> str:
     if arg is None or arg.type is not ptr:
         return "(nil)" if arg is None else "_"
-    offset = offset_of(arg)
-    return f"{buffer_of(arg).name.removesuffix('_slm')}[{offset.bits if isinstance(offset, Imm) else '_'}]"
+    offset: Any = offset_of(arg)
+    return _place(buffer_of(arg).name, offset.bits) if _is_fixed(arg) else "?"
 
 
 class _Operands:
@@ -58,20 +64,33 @@ class _Operands:
         args = list(args)
         while args and args[-1] is None:
             args.pop()
-        self.head = f"{name}({', '.join(map(_spelled, args))}) {stmt.suffix}".rstrip()
-        self.varying = [a if a.type is not ptr else offset_of(a) for a in args if a is not None and not _is_fixed(a)]
-        buffers = dict.fromkeys(buffer_of(arg) for arg in args if arg is not None and arg.type is ptr)
+        self.name, self.words = name, [_spelled(arg) for arg in args]
+        self.stmt = stmt
+        self.head = self._head(self.words)
+        given = {at: arg for at, arg in enumerate(args) if arg is not None}
+        self.varying = [arg for arg in given.values() if arg.type is not ptr or not _is_fixed(arg)]
+        buffers = dict.fromkeys(buffer_of(arg) for arg in given.values() if arg.type is ptr)
         slots.steps([*buffers, *self.varying])
-        self.values = [(slots.of[arg], arg.type.lanes) for arg in self.varying]
+        self.values = [(slots.of[arg], arg.type.lanes) for arg in self.varying if arg.type is not ptr]
+        self.pointers = [(at, slots.of[arg]) for at, arg in given.items() if arg.type is ptr and not _is_fixed(arg)]
         self.read = [slots.of[buffer] for buffer in buffers]
         self.written = [slots.of[buffer] for buffer in dict.fromkeys(stmt.writes)]
-        self.stmt = stmt
+
+    def _head(self, words: list[str]) -> str:
+        return f"{self.name}({', '.join(words)}) {self.stmt.suffix}".rstrip()
+
+    def _head_at_run_time(self, values: list[Any]) -> str:
+        words = self.words.copy()
+        for at, slot in self.pointers:
+            words[at] = _place(values[slot].memory.name, values[slot].offset)
+        return self._head(words)
 
     def record(self, thread: Thread, values: list[Any], *details: Any, modelled: bool = False) -> None:
         if self.values:
             details += tuple([_plain(values[slot], lanes) for slot, lanes in self.values])
         contents = [values[slot].memory.fingerprint() for slot in self.read]
-        number = thread.record(self.stmt, (self.head, details, contents))
+        head = self._head_at_run_time(values) if self.pointers else self.head
+        number = thread.record(self.stmt, (head, details, contents))
         if not modelled:
             for slot in self.written:
                 values[slot].memory.scramble(number)
@@ -79,7 +98,8 @@ class _Operands:
 
 def compile_call(stmt: Call, slots: Slots) -> Compiled:
     intrinsic, operands = intrinsic_named(stmt.name), _Operands(stmt, stmt.name, stmt.args, slots)
-    meaning, pause = intrinsic.run, (stmt,) if intrinsic.is_barrier else None
+    # One statement object may stand in two places, which are two barriers, so each pauses on its own copy.
+    meaning, pause = intrinsic.run, (attrs.evolve(stmt),) if intrinsic.is_barrier else None
     if meaning is None and pause is None:
         return operands.varying, operands.record
     slots.steps(stmt.exprs)
@@ -175,8 +195,7 @@ def _own_send(stmt: Send, type_: Type, slots: Slots) -> Action:
     data, mask = (None if expr is None else slots.of[expr] for expr in (stmt.data, stmt.mask))
     slot_type = (u64 if stmt.slot_bytes == 8 else u32).x(lanes)
     head = f"{op} {'of' if op in ('load', 'prefetch') else 'to'} {buffer_of(stmt.memory).name}"
-    operand = Var("operand", type_.elem)
-    combine = operation(Binary(_ATOMICS[op], operand, operand)) if op in _ATOMICS else None
+    combine = operation(atomic_operation(op, type_)) if op in ATOMICS else None
 
     def run(thread: Thread, values: list[Any]) -> None:
         enabled = _ALL if mask is None else _enabled(values[mask])

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
+import operator
 import zlib
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from typing import Any
 
 import attrs
@@ -48,7 +51,7 @@ class Memory:
         else:
             self.bytes[byte_indices(offsets, values.itemsize)] = values.view(np.uint8).reshape(len(offsets), -1)
 
-    def atomically(self) -> AbstractContextManager[None]:
+    def atomically(self, offset: int, width: int) -> AbstractContextManager[None]:
         """Brackets the read and the write of an atomic, for a memory that looks for races."""
         return nullcontext()
 
@@ -58,6 +61,24 @@ class Memory:
     def fingerprint(self) -> int:
         """Equal for two runs only if the contents are, given that their earlier events were equal."""
         return 0
+
+
+def bytes_at(address: int, size: int) -> Any:
+    """This process's memory as an array. The caller keeps its owner alive."""
+    return np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8)
+
+
+class ArrayMemory(Memory):
+    """The user's array, from its first element to its last. Compiled kernels need only its address."""
+
+    def __init__(self, name: str, array: Any, address: int, size: int) -> None:
+        self.name, self.array, self.address, self.size = name, array, address, size
+
+    @cached_property
+    def bytes(self) -> Any:  # type: ignore[override]
+        data = bytes_at(self.address, self.size)
+        data.flags.writeable = self.array.flags.writeable
+        return data
 
 
 class PrivateMemory(Memory):
@@ -162,7 +183,7 @@ class Pointer:
 
     def update(self, type_: Type, offsets: Offsets, combine: Operation, operand: Value) -> None:
         """Atomically replace one element by `combine(element, operand)`."""
-        with self.memory.atomically():
+        with self.memory.atomically(int(offsets[0]), type_.size):
             self.store(type_, dtype_of(type_)(combine(self.load(type_, offsets), operand)), offsets)
 
     def _checked(self, type_: Type, offsets: Offsets | None, enabled: Any) -> Offsets:
@@ -195,4 +216,29 @@ def dense_strides(shape: Sequence[int]) -> list[int]:
 
 
 def elements_spanned(shape: Sequence[int], strides: Sequence[int]) -> int:
-    return 0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))
+    return 0 if 0 in shape else 1 + sum(map(operator.mul, shape, strides)) - sum(strides)
+
+
+@attrs.define
+class Region:
+    """A run of addresses that some pointers may reach, and no other pointer does."""
+
+    start: int
+    end: int
+    members: list[int]  # Their positions among the arguments.
+
+
+def regions(args: Sequence[Any]) -> list[Region]:
+    """Groups the pointers among a kernel's arguments whose memory overlaps."""
+    spans = [
+        (arg.memory.address + arg.first, arg.memory.address + arg.limit, at)
+        for at, arg in enumerate(args)
+        if isinstance(arg, Pointer)
+    ]
+    found: list[Region] = []
+    for start, end, at in sorted(spans):
+        if not found or start >= found[-1].end:
+            found.append(Region(start, end, []))
+        found[-1].end = max(found[-1].end, end)
+        found[-1].members.append(at)
+    return found

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
 
 from jitir.errors import IRTypeError
 from jitir.ir.types import Type
+
+if TYPE_CHECKING:
+    from jitir.backends.calls import CallSite
 
 
 @attrs.frozen
@@ -18,12 +21,14 @@ class Intrinsic:
     `writes` lists the arguments whose buffers it may change; None means all of them.
     `run(thread, *args)` gives its meaning. A pointer arrives as a `Pointer` and a value as a numpy
     scalar or array. Without `run` the interpreter only records the call.
+    `code(site)` returns the C statements for one `CallSite`, or None in a dialect that cannot express it.
     """
 
     name: str
     writes: tuple[int, ...] | None = None
     run: Callable[..., None] | None = None
     is_barrier: bool = False  # The thread waits here for the rest of its group.
+    code: Callable[[CallSite], str | None] | None = None
 
 
 @attrs.frozen
@@ -32,11 +37,13 @@ class Function:
 
     `result_type(types, options)` raises `IRTypeError` for operands that it cannot take.
     `evaluate(values, types, options)` gets one numpy array per operand.
+    `code(site)` is as for an `Intrinsic`, and its statements set `site.result`.
     """
 
     name: str
     result_type: Callable[[Sequence[Type], tuple[int | str, ...]], Type]
     evaluate: Callable[[Sequence[Any], Sequence[Type], tuple[int | str, ...]], Any]
+    code: Callable[[CallSite], str | None] | None = None
 
 
 _Entry = TypeVar("_Entry", Intrinsic, Function)
