@@ -15,6 +15,7 @@ import numpy as np
 
 from jitir.errors import RunError
 from jitir.interp.operators import Operation, Value, bf16_bits, bf16_value, dtype_of, lanes_of, stored_dtype
+from jitir.ir.shapes import dense_strides as dense_strides
 from jitir.ir.types import Type
 
 Offsets = Any  # The byte offset of each lane: a range, or an int64 array.
@@ -206,13 +207,6 @@ class Pointer:
             f"out of bounds: byte {offset - self.first} of {self.memory.name}, "
             f"which has {self.limit - self.first} bytes"
         )
-
-
-def dense_strides(shape: Sequence[int]) -> list[int]:
-    strides = [1]
-    for size in reversed(shape[1:]):
-        strides.insert(0, strides[0] * size)
-    return strides
 
 
 def elements_spanned(shape: Sequence[int], strides: Sequence[int]) -> int:

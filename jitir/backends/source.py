@@ -1,0 +1,47 @@
+"""Prints kernels as one file of C, OpenCL C or CUDA."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import attrs
+
+from jitir.backends.dialects import C, Dialect, dialect_named
+from jitir.backends.function import KernelFunction
+from jitir.backends.host_function import HostFunction
+from jitir.backends.support import Support
+from jitir.errors import UsageError
+from jitir.ir.expr import Dim
+from jitir.ir.kernel import Kernel, Module
+from jitir.ir.verify import verify
+
+
+@attrs.frozen
+class Source:
+    text: str
+    dims: list[list[Dim]]  # For each kernel, the sizes and strides that follow its own arguments.
+
+
+def source_of(kernels: Sequence[Kernel], dialect: Dialect) -> Source:
+    support, kind = Support(dialect), HostFunction if dialect is C else KernelFunction
+    for kernel in kernels:
+        verify(kernel)
+    functions = [kind(kernel, support) for kernel in kernels]
+    drafts = [function.text() for function in functions]
+    top = support.text_before("\n".join(drafts))
+    macros = set(re.findall(r"#\s*define\s+(\w+)", top))
+    texts = [_launch_comment(f.kernel) + f.out.named(draft, macros) for f, draft in zip(functions, drafts)]
+    return Source("\n\n".join([top, *texts]).lstrip() + "\n", [function.dims for function in functions])
+
+
+def _launch_comment(kernel: Kernel) -> str:
+    grid = f"a grid of {' by '.join(map(repr, kernel.grid))}" if kernel.grid else "any grid"
+    return f"// Groups of {' by '.join(map(str, kernel.threads))} threads, on {' '.join(grid.split())}.\n"
+
+
+def emit(program: Kernel | Module, backend: str = "c") -> str:
+    """The source of a kernel, or of a module's kernels, for the back end `c`, `opencl` or `cuda`."""
+    if not isinstance(program, Kernel | Module):
+        raise UsageError(f"expected a Kernel or a Module, got {type(program).__name__}")
+    return source_of(program.kernels if isinstance(program, Module) else [program], dialect_named(backend)).text

@@ -1,0 +1,140 @@
+"""The types, macros and small functions that emitted kernels use. A file gets only those that it needs."""
+
+from __future__ import annotations
+
+import re
+from string import Template
+
+from jitir.backends.dialects import Dialect
+from jitir.ir.expr import Space
+from jitir.ir.types import Type, f32, u16
+
+_SPACE_MACROS = {Space.GLOBAL: "GLOBAL", Space.SLM: "SLM", Space.REGISTER: "REG"}
+_FLOAT_FORMATS = {32: {"MANTISSA": 23, "BIAS": 127}, 64: {"MANTISSA": 52, "BIAS": 1023}}
+
+# $T is the type that a function is made for, and $U the unsigned one of its width.
+_FUNCTIONS = {
+    "add": "$T $NAME($T a, $T b) { return ($T)(($U)a + ($U)b); }",
+    "sub": "$T $NAME($T a, $T b) { return ($T)(($U)a - ($U)b); }",
+    "mul": "$T $NAME($T a, $T b) { return ($T)(($U)a * ($U)b); }",
+    "min": "$T $NAME($T a, $T b) { return a < b ? a : b; }",
+    "max": "$T $NAME($T a, $T b) { return a > b ? a : b; }",
+    "min_number": "$T $NAME($T a, $T b) { return a < b || b != b ? a : b; }",
+    "max_number": "$T $NAME($T a, $T b) { return a > b || b != b ? a : b; }",
+    # A divisor of zero is an error in the kernel, but must not bring the process down.
+    "div": "$T $NAME($T a, $T b) { return b ? a / b : 0; }",
+    "mod": "$T $NAME($T a, $T b) { return b ? a % b : 0; }",
+    "div_up": "$T $NAME($T a, $T b) { return b ? a / b + (a % b != 0) : 0; }",
+    "floor_div": """$T $NAME($T a, $T b) {
+  if (b == 0 || b == -1) return ($T)(($U)a * ($U)b);
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}""",
+    "floor_mod": """$T $NAME($T a, $T b) {
+  if (b == 0 || b == -1) return 0;
+  return a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0);
+}""",
+    "floor_div_up": """$T $NAME($T a, $T b) {
+  if (b == 0 || b == -1) return ($T)(($U)a * ($U)b);
+  return a / b + (a % b != 0 && (a < 0) == (b < 0));
+}""",
+    "bits_of": "$U $NAME($T x) { union { $T value; $U bits; } both; both.value = x; return both.bits; }",
+    "bits_as": "$T $NAME($U x) { union { $T value; $U bits; } both; both.bits = x; return both.value; }",
+    "unpack_bf16": "f32 $NAME(u16 x) { return bits_as_f32((u32)x << 16); }",
+    "pack_bf16": """u16 $NAME(f32 x) {
+  const u32 bits = bits_of_f32(x);
+  return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}""",
+    "unpack_f16": """f32 $NAME(u16 x) {
+  const u32 sign = (u32)(x & 0x8000) << 16, rest = x & 0x7fff;
+  if (rest < 0x400) return bits_as_f32(sign | bits_of_f32((f32)rest * 5.9604644775390625e-8f));
+  return bits_as_f32(sign | ((rest << 13) + (rest < 0x7c00 ? 0x38000000 : 0x70000000)));
+}""",
+    "pack_f16": """u16 $NAME($T x) {
+  const $U bits = bits_of_$T(x), one = 1;
+  const int sign = bits >> ($BITS - 16) & 0x8000, exponent = (int)(bits << 1 >> ($MANTISSA + 1)) - $BIAS;
+  if (exponent > 15) return sign | (x != x ? 0x7e00 : 0x7c00);
+  if (exponent < -25) return sign;
+  const int kept_exponent = exponent < -14 ? -14 : exponent, dropped = $MANTISSA - 10 + kept_exponent - exponent;
+  const $U digits = (bits & ((one << $MANTISSA) - 1)) | one << $MANTISSA;
+  const $U rounded = (digits + (one << (dropped - 1)) - 1 + (digits >> dropped & 1)) >> dropped;
+  return sign | (((kept_exponent + 14) << 10) + (int)rounded);
+}""",
+    "load_unaligned": """$T $NAME(${BYTES}place) {
+  union { $T value; u8 bytes[sizeof($T)]; } both;
+  for (unsigned at = 0; at < sizeof($T); ++at) both.bytes[at] = place[at];
+  return both.value;
+}""",
+    "store_unaligned": """void $NAME(${BYTES}place, $T value) {
+  union { $T value; u8 bytes[sizeof($T)]; } both;
+  both.value = value;
+  for (unsigned at = 0; at < sizeof($T); ++at) place[at] = both.bytes[at];
+}""",
+}
+
+
+def held_as(type_: Type) -> Type:
+    """The C type of one lane's value. A 16-bit float is held as the f32 of the same value."""
+    return f32 if type_.is_float and type_.bits == 16 else type_.elem
+
+
+def stored_as(type_: Type) -> Type:
+    """The C type of one lane in memory."""
+    return u16 if type_.is_float and type_.bits == 16 else type_.elem
+
+
+class Support:
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
+        self._macros: dict[str, None] = {}
+        self._definitions: dict[str, None] = {}
+
+    def define(self, text: str) -> None:
+        """Put text at the top of the file, once."""
+        self._definitions[text] = None
+
+    def define_function(self, text: str) -> None:
+        if casts := re.findall(r"\b(bits_of|bits_as)_(f32|f64)\((?![uf]\d\d x\))", text):
+            for kind, base in casts:
+                self._function(kind, base, Space.REGISTER)
+        self.define(f"{self.dialect.helper} {text}")
+
+    def function(self, kind: str, type_: Type, space: Space = Space.REGISTER) -> str:
+        """The name of one of `_FUNCTIONS`, made for a type and a space."""
+        return self._function(kind, held_as(type_).base, space)
+
+    def _function(self, kind: str, base: str, space: Space) -> str:
+        name, bits = f"{kind}_{base}{self.space_suffix(space)}", int(base[1:])
+        fields = {"NAME": name, "T": base, "U": f"u{bits}", "BITS": bits, "BYTES": self.dialect.pointer("u8", space)}
+        self.define_function(Template(_FUNCTIONS[kind]).substitute(fields | _FLOAT_FORMATS.get(bits, {})))
+        return name
+
+    def space_suffix(self, space: Space) -> str:
+        """Tells apart the functions that differ only in the space of a pointer."""
+        return f"_{space.value}" if space in self.dialect.qualifiers else ""
+
+    def place_macro(self, space: Space) -> str:
+        name, pointer = _SPACE_MACROS[space], self.dialect.pointer
+        place = f"(*({pointer('type', space)})(({pointer('u8', space)})(buffer) + (bytes)))"
+        self._macros[f"#define {name}(type, buffer, bytes) {place}"] = None
+        return name
+
+    def lanes_macro(self) -> str:
+        self._macros[f"#define FOR_LANES(n) {self.dialect.lane_loop_hint} for (int l = 0; l < (n); ++l)"] = None
+        return "FOR_LANES"
+
+    def text_before(self, kernels: str) -> str:
+        """All that must stand before the kernels."""
+        long = self.dialect.long
+        names = {"s8": "signed char", "s16": "short", "s32": "int", "s64": long, "f32": "float", "f64": "double"}
+        names |= {f"u{bits}": f"unsigned {names[f's{bits}'].removeprefix('signed ')}" for bits in (8, 16, 32, 64)}
+        used = set(re.findall(r"\w+", "\n".join([*self._macros, *self._definitions, kernels])))
+        extensions = {"f64": "cl_khr_fp64", "atom_cmpxchg": "cl_khr_int64_base_atomics"}
+        enabled = [name for word, name in extensions.items() if word in used and self.dialect.name == "opencl"]
+        types = [f"typedef {names[name]} __attribute__((may_alias)) {name};" for name in sorted(used & names.keys())]
+        sections = (
+            [self.dialect.preamble, *(f"#pragma OPENCL EXTENSION {name} : enable" for name in enabled)],
+            types,
+            self._macros,
+            self._definitions,
+        )
+        return "\n\n".join(filter(None, map("\n".join, sections)))
