@@ -63,6 +63,11 @@ if TYPE_CHECKING:
     from jitir.analysis.cost import overhead
     from jitir.analysis.ranges import Ranges
     from jitir.analysis.registers import peak_bytes
+    from jitir.backends.calls import CallSite
+    from jitir.backends.runtime.compiled import Compiled, compile
+    from jitir.backends.source import emit
+    from jitir.build.builder import Builder
+    from jitir.build.tensors import Registers, Tensor, convert
     from jitir.interp.check import check
     from jitir.interp.run import run
     from jitir.text.printer import to_text
@@ -73,6 +78,11 @@ _LAZY = {
     "analysis.cost": ("overhead",),
     "analysis.ranges": ("Ranges",),
     "analysis.registers": ("peak_bytes",),
+    "backends.calls": ("CallSite",),
+    "backends.runtime.compiled": ("Compiled", "compile"),
+    "backends.source": ("emit",),
+    "build.builder": ("Builder",),
+    "build.tensors": ("Registers", "Tensor", "convert"),
     "interp.check": ("check",),
     "interp.run": ("run",),
     "text.printer": ("to_text",),
@@ -96,8 +106,11 @@ __all__ = [
     "Binary",
     "BudgetError",
     "Buffer",
+    "Builder",
     "Call",
+    "CallSite",
     "Cast",
+    "Compiled",
     "Dim",
     "EmitError",
     "Expr",
@@ -120,6 +133,7 @@ __all__ = [
     "ParseError",
     "Ptr",
     "Ranges",
+    "Registers",
     "RunError",
     "Select",
     "Send",
@@ -131,6 +145,7 @@ __all__ = [
     "Store",
     "Switch",
     "Target",
+    "Tensor",
     "Ternary",
     "Type",
     "Unary",
@@ -148,7 +163,10 @@ __all__ = [
     "broadcast",
     "check",
     "clone",
+    "compile",
+    "convert",
     "div_up",
+    "emit",
     "f16",
     "f32",
     "f64",

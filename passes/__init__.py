@@ -4,6 +4,7 @@ from jitir.passes.base import Context, Pass, Remark, define_pass
 from jitir.passes.cse import cse, rematerialize
 from jitir.passes.hoist_exprs import hoist_exprs
 from jitir.passes.hoist_masks import hoist_masks, hoist_send_masks
+from jitir.passes.lower_sends import lower_sends
 from jitir.passes.optimize_headers import optimize_headers
 from jitir.passes.pipeline import optimize
 from jitir.passes.plan import plan
@@ -26,6 +27,7 @@ __all__ = [
     "hoist_exprs",
     "hoist_masks",
     "hoist_send_masks",
+    "lower_sends",
     "optimize",
     "optimize_headers",
     "peephole",

@@ -13,6 +13,7 @@ from jitir.passes.base import Pass
 from jitir.passes.cse import cse, rematerialize
 from jitir.passes.hoist_exprs import hoist_exprs
 from jitir.passes.hoist_masks import hoist_masks, hoist_send_masks
+from jitir.passes.lower_sends import lower_sends
 from jitir.passes.optimize_headers import optimize_headers
 from jitir.passes.plan import plan
 from jitir.passes.simplify import peephole, simplify
@@ -37,6 +38,7 @@ PASSES: dict[str, Pass] = {
         optimize_headers,
         unroll,
         widen_overflow,
+        lower_sends,
     )
 }
 DEFAULT_PIPELINE = (rematerialize, plan)

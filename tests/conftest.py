@@ -30,6 +30,12 @@ def corpus():
     return folder
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Compiled kernels stay out of the user's own cache."""
+    os.environ["JITIR_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture
 def cli(capsys):
     """Runs the command in this process, and returns its status, output and errors."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from jitir.backends.calls import CallSite
@@ -60,7 +61,7 @@ class Place:
 
 def _spacing(items: Sequence[int]) -> int | None:
     """The step between the items, if it is the same throughout."""
-    steps = {b - a for a, b in zip(items, items[1:])} or {0}
+    steps = {b - a for a, b in pairwise(items)} or {0}
     return steps.pop() if len(steps) == 1 else None
 
 
@@ -135,7 +136,9 @@ class Expressions:
         if stride and (load.offset.type.bits == 64 or self.layout.ranges.of(load.offset).hi > s32.hi - reach):
             offset = self.operators.converted(offset, load.offset, s64)
         if stride and reach > s32.hi:
-            return self.place_in(buffer, infix(offset, "+", infix(c_cast(s64, LANE), "*", number(stride))), type_, aligned)
+            return self.place_in(
+                buffer, infix(offset, "+", infix(c_cast(s64, LANE), "*", number(stride))), type_, aligned
+            )
         return self.place_in(buffer, plus_lanes(offset, stride), type_, aligned)
 
     def place_in(self, buffer: Buffer, offset: Code, type_: Type, aligned: bool) -> Place:

@@ -9,7 +9,7 @@ from jitir.backends.calls import CallSite
 from jitir.backends.expressions import Expressions
 from jitir.backends.layout import WIDEST, Layout
 from jitir.backends.operators import Code, c_cast, infix, number
-from jitir.backends.support import Support, held_as
+from jitir.backends.support import Support, passed_as
 from jitir.backends.transfers import write_send, write_store
 from jitir.backends.writer import Writer
 from jitir.errors import JitirError
@@ -90,7 +90,7 @@ class KernelFunction:
         return Code(self.out.scalar(buffer.name, pointer, c_cast(pointer, infix(start, "+", offset))))
 
     def _scalar(self, var: Symbol) -> Code:
-        type_, lanes = u8 if var.type.is_bool else held_as(var.type), var.type.lanes
+        type_, lanes = passed_as(var.type), var.type.lanes
         if lanes == 1:
             return self._parameter(var.name, f"{type_} ")
         items = ", ".join(self._parameter(f"{var.name}_{lane}", f"{type_} ").text for lane in range(lanes))

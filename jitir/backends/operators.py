@@ -14,7 +14,6 @@ from jitir.ir.expr import Binary, Expr, Imm, Select, Ternary, Unary
 from jitir.ir.floats import float_to_bits
 from jitir.ir.ops import BITWISE, COMPARES, DIVISIONS, SHIFTS, Op
 from jitir.ir.types import Type, f32, f64, s32
-from jitir.text.printer import _float_text
 
 ATOM, PREFIX, PRODUCT, SUM, LOOSE = range(5)  # How tightly an expression binds.
 _BINDING = {"*": PRODUCT, "/": PRODUCT, "%": PRODUCT, "+": SUM, "-": SUM}
@@ -95,7 +94,7 @@ class Operators:
         if not math.isfinite(imm.value):
             bits = imm.bits if held is imm.type else float_to_bits(imm.value, held)
             return self.helper("bits_as", held, Code(f"{bits:#x}u{self.dialect.long_suffix * (held is f64)}"))
-        text = _float_text(Imm(imm.value, held)) + "f" * (held is f32)
+        text = repr(Imm(imm.value, held)).partition("_")[0] + "f" * (held is f32)  # The fewest digits that are exact.
         return Code(text, PREFIX if text[0] == "-" else ATOM)
 
     def from_memory(self, stored: Code, type_: Type) -> Code:

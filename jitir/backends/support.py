@@ -7,7 +7,7 @@ from string import Template
 
 from jitir.backends.dialects import Dialect
 from jitir.ir.expr import Space
-from jitir.ir.types import Type, f32, u16
+from jitir.ir.types import Type, f32, u8, u16
 
 _SPACE_MACROS = {Space.GLOBAL: "GLOBAL", Space.SLM: "SLM", Space.REGISTER: "REG"}
 _FLOAT_FORMATS = {32: {"MANTISSA": 23, "BIAS": 127}, 64: {"MANTISSA": 52, "BIAS": 1023}}
@@ -80,6 +80,11 @@ def held_as(type_: Type) -> Type:
 def stored_as(type_: Type) -> Type:
     """The C type of one lane in memory."""
     return u16 if type_.is_float and type_.bits == 16 else type_.elem
+
+
+def passed_as(type_: Type) -> Type:
+    """The C type of one lane of a kernel's argument. OpenCL cannot pass a bool."""
+    return u8 if type_.is_bool else held_as(type_)
 
 
 class Support:

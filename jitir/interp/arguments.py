@@ -133,16 +133,30 @@ class Signature:
             self._steps = slots.steps([*(extent for *_, extent in declared), *kernel.grid])
         self._declared = [(at, kind, axis, slots.of[extent]) for at, kind, axis, extent in declared]
         self._grid = [slots.of[extent] for extent in kernel.grid]
+        # A scalar that is the size of an axis may be left out. The first such axis gives it.
+        self._implied = {
+            slots.of[extent]: (at, axis)
+            for at, kind, axis, extent in reversed(declared)
+            if kind == "size" and isinstance(extent, Var)
+        }
+        self._required: Sequence[int] = [at for at in range(len(kernel.params)) if at not in self._implied]
 
     def in_order(self, args: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:
         """One argument per parameter, from those given by position and by name."""
         names = self._names
         if len(args) == len(names) and not named:
             return args
-        if len(args) > len(names) or sorted(named) != sorted(names[len(args) :]):
+        places = range(len(names)) if len(args) + len(named) == len(names) else self._required
+        if len(args) > len(places) or sorted(named) != sorted([names[at] for at in places[len(args) :]]):
             given = f"{len(args)} by position and {list(named)}"
-            raise UsageError(f"{self.kernel.name} takes ({', '.join(names)}), got {given}")
-        return [*args, *(named[name] for name in names[len(args) :])]
+            short = f" or ({', '.join(names[at] for at in self._required)})" * bool(self._implied)
+            raise UsageError(f"{self.kernel.name} takes ({', '.join(names)}){short}, got {given}")
+        ordered = [None] * len(names)
+        for at, arg in zip(places, [*args, *[named[names[at]] for at in places[len(args) :]]]):
+            ordered[at] = arg
+        for at, (array_at, axis) in self._implied.items() if places is self._required else ():
+            ordered[at] = _size_of(self.kernel.params[array_at], ordered[array_at], axis)
+        return ordered
 
     def bind(self, args: Sequence[Any], grid: Any = None) -> tuple[list[Any], Grid]:
         """A numpy value or a `Pointer` for each argument, and the grid. An argument may already be a `Pointer`."""
@@ -172,6 +186,12 @@ class Signature:
         if min(grid) < 0 or max(grid) > s32.hi:
             raise UsageError(f"the extents of a grid must be from 0 to 2**31 - 1, got {grid}")
         return grid
+
+
+def _size_of(param: Param, array: Any, axis: int) -> Any:
+    buffer: Any = param.symbol
+    is_plain = array.__class__ is np.ndarray and array.ndim == buffer.rank
+    return (array.shape if is_plain else array_layout(buffer, array)[0])[axis]
 
 
 def _bound(param: Param, given: Any, written: bool) -> Any:

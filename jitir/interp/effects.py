@@ -16,7 +16,7 @@ from jitir.ir.atomics import ATOMICS, atomic_operation
 from jitir.ir.expr import Expr, Imm, Space, buffer_of, offset_of
 from jitir.ir.intrinsics import intrinsic_named
 from jitir.ir.stmt import Call, Send, Stmt, Store
-from jitir.ir.types import Type, ptr, u32, u64
+from jitir.ir.types import Type, ptr, s32, u32, u64
 
 # An action returns the barriers at which it pauses, if any.
 Action = Callable[[Thread, list[Any]], Iterable[Stmt] | None]
@@ -193,7 +193,7 @@ def _own_send(stmt: Send, type_: Type, slots: Slots) -> Action:
     op, lanes = stmt.message.op, type_.lanes
     memory, address = slots.of[stmt.memory], slots.of[stmt.address]
     data, mask = (None if expr is None else slots.of[expr] for expr in (stmt.data, stmt.mask))
-    slot_type = (u64 if stmt.slot_bytes == 8 else u32).x(lanes)
+    slot_type = (u64 if stmt.slot_bytes == 8 else s32).x(lanes)  # An offset from a view of SLM may be negative.
     head = f"{op} {'of' if op in ('load', 'prefetch') else 'to'} {buffer_of(stmt.memory).name}"
     combine = operation(atomic_operation(op, type_)) if op in ATOMICS else None
 

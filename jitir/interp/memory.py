@@ -15,7 +15,6 @@ import numpy as np
 
 from jitir.errors import RunError
 from jitir.interp.operators import Operation, Value, bf16_bits, bf16_value, dtype_of, lanes_of, stored_dtype
-from jitir.ir.shapes import dense_strides as dense_strides
 from jitir.ir.types import Type
 
 Offsets = Any  # The byte offset of each lane: a range, or an int64 array.

@@ -9,12 +9,13 @@ import numpy as np
 
 from jitir.errors import JitirError, RunError, StepLimitError, VerifyError
 from jitir.interp.effects import Action, Compiled, compile_call, compile_send, compile_store
-from jitir.interp.memory import Pointer, dense_strides, elements_spanned
+from jitir.interp.memory import Pointer, elements_spanned
 from jitir.interp.operators import Value, dtype_of
 from jitir.interp.slots import Slots, Step
 from jitir.interp.thread import Thread
 from jitir.ir.expr import GRID_VARS, Expr
 from jitir.ir.kernel import Kernel, Module
+from jitir.ir.shapes import dense_strides
 from jitir.ir.stmt import Alloc, Call, For, If, Launch, Let, Send, Seq, Stmt, StmtGroup, Store, Switch, View
 from jitir.ir.types import s32
 from jitir.ir.verify import verify

@@ -12,10 +12,11 @@ import numpy as np
 from jitir.analysis.intervals import Range, spaced
 from jitir.analysis.ranges import Ranges
 from jitir.interp.arguments import declared_extents, scalar_value
-from jitir.interp.memory import Pointer, VirtualMemory, dense_strides, elements_spanned
+from jitir.interp.memory import Pointer, VirtualMemory, elements_spanned
 from jitir.interp.program import Program
 from jitir.ir.expr import GRID_VARS, Buffer, Expr, Symbol, grid_var
 from jitir.ir.kernel import Kernel, Param
+from jitir.ir.shapes import dense_strides
 from jitir.ir.walk import free_vars
 from jitir.text.names import FreshNames
 

@@ -1,0 +1,1 @@
+"""Compiles emitted source, and runs it on numpy arrays."""

@@ -1,0 +1,139 @@
+"""Compiles CUDA with NVRTC, and runs it through the driver."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import weakref
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jitir.backends.function import entry_name
+from jitir.backends.runtime.cache import cached
+from jitir.backends.runtime.passing import Parameters, optional_module, transfers
+from jitir.errors import EmitError, RunError, UsageError
+from jitir.interp.arguments import Grid, Signature
+from jitir.interp.run import Launcher
+
+_FLAGS = ("--fmad=false", "--ftz=false", "--prec-div=true")
+
+
+def _result(returned: tuple[Any, ...]) -> Any:
+    """Each of NVIDIA's functions returns its status, and then its results."""
+    status, *results = returned
+    if status:
+        raise RunError(f"CUDA reports {status.name}")
+    return results[0] if len(results) == 1 else results
+
+
+def open_nvrtc() -> Any:
+    nvrtc = optional_module("cuda.bindings.nvrtc", "cuda")
+    try:
+        nvrtc.nvrtcVersion()
+    except RuntimeError:
+        raise UsageError("NVRTC is missing; in jitir's folder, run: pip install -e '.[cuda]'") from None
+    return nvrtc
+
+
+def compile_cubin(source: str, architecture: str, options: Sequence[str] = ()) -> tuple[bytes, str]:
+    """Machine code for an architecture such as `sm_90`, and the compiler's log. It needs no GPU."""
+    nvrtc = open_nvrtc()
+    flags = [flag.encode() for flag in (f"--gpu-architecture={architecture}", *_FLAGS, *options)]
+    program = _result(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
+        raw_log = bytearray(_result(nvrtc.nvrtcGetProgramLogSize(program)))
+        _result(nvrtc.nvrtcGetProgramLog(program, raw_log))
+        log = raw_log.decode(errors="replace").strip("\0\n")
+        if status:
+            raise EmitError(f"NVRTC failed:\n{log}")
+        cubin = bytearray(_result(nvrtc.nvrtcGetCUBINSize(program)))
+        _result(nvrtc.nvrtcGetCUBIN(program, cubin))
+        return bytes(cubin), log
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+class Device:
+    """The first GPU, in the primary context, which jitir shares with other libraries."""
+
+    def __init__(self, driver: Any) -> None:
+        self.driver = driver
+        _result(driver.cuInit(0))
+        handle, attributes = _result(driver.cuDeviceGet(0)), driver.CUdevice_attribute
+        major = _result(driver.cuDeviceGetAttribute(attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle))
+        minor = _result(driver.cuDeviceGetAttribute(attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle))
+        self.architecture = f"sm_{major}{minor}"
+        self._context = _result(driver.cuDevicePrimaryCtxRetain(handle))
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        """Each Python thread has its own current context, which may be another library's."""
+        _result(self.driver.cuCtxPushCurrent(self._context))
+        try:
+            yield
+        finally:
+            self.driver.cuCtxPopCurrent()
+
+    def unload(self, module: Any) -> None:
+        with contextlib.suppress(RunError), self.current():
+            self.driver.cuModuleUnload(module)
+
+
+@functools.cache
+def open_device() -> Device:
+    driver = optional_module("cuda.bindings.driver", "cuda")
+    try:
+        return Device(driver)
+    except (RuntimeError, RunError) as error:
+        raise UsageError(f"there is no NVIDIA GPU to run on: {error}") from None
+
+
+def _cubin(source: str, architecture: str, options: Sequence[str]) -> bytes:
+    def build(path: Path) -> None:
+        path.write_bytes(compile_cubin(source, architecture, options)[0])
+
+    version = str(_result(open_nvrtc().nvrtcVersion()))
+    return cached([source, version, architecture, *_FLAGS, *options], build).read_bytes()
+
+
+def cuda_launcher(signature: Signature, source: str, parameters: Parameters, options: Sequence[str]) -> Launcher:
+    device, kernel = open_device(), signature.kernel
+    driver, cubin = device.driver, _cubin(source, device.architecture, options)
+    with device.current():
+        module = _result(driver.cuModuleLoadData(cubin))
+        function = _result(driver.cuModuleGetFunction(module, entry_name(kernel).encode()))
+
+    def run(args: Sequence[Any], grid: Grid, cleanup: contextlib.ExitStack) -> None:
+        copies, places = transfers(signature, args)
+        starts: list[int] = []
+        for copy in copies:
+            starts.append(int(_result(driver.cuMemAlloc(copy.size))))
+            cleanup.callback(driver.cuMemFree, starts[-1])
+            _result(driver.cuMemcpyHtoD(starts[-1] + copy.skip, copy.host.ctypes.data, len(copy.host)))
+        cells = [
+            np.array([value], dtype) if dtype else np.array([starts[places[value][0]] + places[value][1]], np.uint64)
+            for dtype, value in zip(parameters.dtypes, parameters.values(args))
+        ]
+        pointers = np.array([cell.ctypes.data for cell in cells], np.uint64)
+        # No dynamic SLM, the default stream, and no extra options.
+        _result(driver.cuLaunchKernel(function, *grid, *kernel.threads, 0, 0, pointers.ctypes.data, 0))
+        _result(driver.cuCtxSynchronize())
+        for copy, start in zip(copies, starts):
+            if copy.is_written:
+                _result(driver.cuMemcpyDtoH(copy.host.ctypes.data, start + copy.skip, len(copy.host)))
+
+    def launch(args: Sequence[Any], grid: Grid) -> None:
+        if 0 in grid:
+            return
+        try:
+            with device.current(), contextlib.ExitStack() as cleanup:
+                run(args, grid, cleanup)
+        except RunError as error:
+            raise RunError(f"{kernel.name} failed on {grid} groups of {kernel.threads}: {error.cause}") from None
+
+    weakref.finalize(launch, device.unload, module).atexit = False
+    return launch

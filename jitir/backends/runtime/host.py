@@ -1,0 +1,71 @@
+"""Runs host C, through the system's compiler and ctypes."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import shlex
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jitir.backends.function import entry_name
+from jitir.backends.runtime.cache import cached
+from jitir.backends.runtime.passing import Parameters
+from jitir.errors import EmitError, RunError, UsageError
+from jitir.interp.arguments import Grid, Signature
+from jitir.interp.memory import Pointer
+from jitir.interp.run import Launcher
+
+_FLAGS = ("-O3", "-ffp-contract=off", "-fPIC", "-shared")
+
+
+@functools.cache
+def _compiler(name: str) -> tuple[list[str], str]:
+    """Its command for this CPU, and its macros, which tell its version and the instructions that it may use."""
+    for command in ([*shlex.split(name), "-march=native"], shlex.split(name)):
+        try:
+            done = subprocess.run([*command, "-E", "-dM", "-x", "c", "-"], input="", capture_output=True, text=True)
+        except OSError:
+            break
+        if done.returncode == 0:
+            return command, done.stdout
+    raise UsageError(f"the c back end cannot run {name}: install gcc or clang, or name one in the variable CC")
+
+
+def _library(source: str, options: Sequence[str]) -> Path:
+    compiler, macros = _compiler(os.environ.get("CC") or "cc")
+    command = [*compiler, *_FLAGS, "-x", "c", "-", "-x", "none", *options, "-lm"]
+
+    def build(path: Path) -> None:
+        done = subprocess.run([*command, "-o", path], input=source, capture_output=True, encoding="utf-8")
+        if done.returncode:
+            raise EmitError(f"{compiler[0]} failed:\n{done.stderr.strip()}")
+
+    return cached([source, macros, *command], build)
+
+
+def _address(pointer: Pointer) -> int:
+    return pointer.memory.address + pointer.offset
+
+
+def host_launcher(signature: Signature, source: str, parameters: Parameters, options: Sequence[str]) -> Launcher:
+    path = _library(source, options)
+    try:
+        function = ctypes.CDLL(str(path))[entry_name(signature.kernel)]
+    except OSError as error:
+        raise EmitError(f"cannot load the compiled kernel: {error}") from None
+    dtypes = parameters.dtypes
+    c_types: list[Any] = [np.ctypeslib.as_ctypes_type(dtype) if dtype else ctypes.c_void_p for dtype in dtypes]
+    function.argtypes = [*c_types, *[ctypes.c_int32] * 3]
+    plain: list[Any] = [_address if not dtype else float if issubclass(dtype, np.floating) else int for dtype in dtypes]
+
+    def launch(args: Sequence[Any], grid: Grid) -> None:
+        if function(*[convert(value) for convert, value in zip(plain, parameters.values(args))], *grid):
+            raise RunError(f"there is not enough memory for one group of {signature.kernel.name}")
+
+    return launch

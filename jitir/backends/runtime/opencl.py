@@ -1,0 +1,91 @@
+"""Runs OpenCL C, through pyopencl, which also caches it."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jitir.backends.function import entry_name
+from jitir.backends.runtime.passing import Parameters, optional_module, transfers
+from jitir.backends.support import held_as
+from jitir.errors import EmitError, RunError, UsageError
+from jitir.interp.arguments import Grid, Signature
+from jitir.interp.run import Launcher
+from jitir.ir.expr import Binary, postorder
+from jitir.ir.kernel import Kernel
+from jitir.ir.ops import Op
+from jitir.ir.types import f32
+from jitir.ir.walk import statements
+
+EXACT_DIVISION = "-cl-fp32-correctly-rounded-divide-sqrt"
+
+
+def _pyopencl() -> Any:
+    return optional_module("pyopencl", "opencl")
+
+
+@functools.cache
+def open_queue() -> Any:
+    """On the first device, or the one that the variable PYOPENCL_CTX names."""
+    cl = _pyopencl()
+    try:
+        return cl.CommandQueue(cl.create_some_context(interactive=False))
+    except (cl.Error, RuntimeError) as error:
+        raise UsageError(f"there is no OpenCL device ({error}); on Debian, pocl-opencl-icd gives one") from None
+
+
+def _float_options(kernel: Kernel, device: Any) -> list[str]:
+    """OpenCL lets a device flush the denormals of f32 and divide inexactly, and the IR does not."""
+    has, flags = device.single_fp_config, _pyopencl().device_fp_config
+    nodes = postorder(expr for stmt in statements(kernel) for expr in stmt.exprs)
+    singles = [node for node in nodes if held_as(node.type) is f32]
+    if singles and not has & flags.DENORM:
+        raise EmitError(f"{device.name} flushes denormals, so it cannot run the floats of {kernel.name} exactly")
+    if has & flags.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+        return [EXACT_DIVISION]
+    if any(isinstance(node, Binary) and node.op is Op.DIV for node in singles):
+        raise EmitError(f"{device.name} cannot round the float divisions of {kernel.name} exactly")
+    return []
+
+
+def opencl_launcher(signature: Signature, source: str, parameters: Parameters, options: Sequence[str]) -> Launcher:
+    cl, queue, kernel = _pyopencl(), open_queue(), signature.kernel
+    try:
+        program = cl.Program(queue.context, source).build(["-w", *_float_options(kernel, queue.device), *options])
+        function = cl.Kernel(program, entry_name(kernel))
+    except cl.Error as error:
+        raise EmitError(f"the OpenCL compiler failed:\n{error}") from None
+    slm = function.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, queue.device)
+    if slm > queue.device.local_mem_size:
+        raise EmitError(f"{kernel.name} needs {slm} bytes of SLM, and the device has {queue.device.local_mem_size}")
+    lock = threading.Lock()  # An OpenCL kernel object holds its arguments.
+
+    def run(args: Sequence[Any], grid: Grid) -> None:
+        copies, places = transfers(signature, args)
+        buffers = [cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, copy.size) for copy in copies]
+        moving = [(copy, buffer) for copy, buffer in zip(copies, buffers) if len(copy.host)]
+        for copy, buffer in moving:
+            cl.enqueue_copy(queue, buffer, copy.host, dst_offset=copy.skip)
+        passed: list[Any] = []
+        for dtype, value in zip(parameters.dtypes, parameters.values(args)):
+            passed += [dtype(value)] if dtype else [buffers[places[value][0]], np.int64(places[value][1])]
+        with lock:
+            done = function(queue, tuple(map(operator.mul, grid, kernel.threads)), kernel.threads, *passed)
+        done.wait()
+        for copy, buffer in moving:
+            if copy.is_written:
+                cl.enqueue_copy(queue, copy.host, buffer, src_offset=copy.skip)
+
+    def launch(args: Sequence[Any], grid: Grid) -> None:
+        try:
+            if 0 not in grid:
+                run(args, grid)
+        except cl.Error as error:
+            raise RunError(f"{kernel.name} failed on {queue.device.name}: {error}") from None
+
+    return launch

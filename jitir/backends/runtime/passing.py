@@ -1,0 +1,79 @@
+"""The arguments of an emitted kernel, and how arrays travel to a device and back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import attrs
+import numpy as np
+
+from jitir.backends.layout import WIDEST
+from jitir.backends.support import passed_as
+from jitir.errors import UsageError
+from jitir.interp.arguments import Signature
+from jitir.interp.memory import Pointer, bytes_at, regions
+from jitir.interp.operators import dtype_of
+from jitir.ir.expr import Dim, Var
+from jitir.ir.kernel import Kernel
+
+_DEVICE_ALIGNMENT = 128  # Bytes. Every device starts its allocations on a multiple of this.
+
+
+def optional_module(name: str, extra: str) -> Any:
+    try:
+        return import_module(name)
+    except ImportError:
+        command = f"pip install -e '.[{extra}]'"
+        raise UsageError(f"the {extra} back end needs {name}; in jitir's folder, run: {command}") from None
+
+
+class Parameters:
+    """The parameters of an emitted function: the kernel's own, a vector's lanes one by one, and then `dims`."""
+
+    def __init__(self, kernel: Kernel, dims: Sequence[Dim]) -> None:
+        symbols = [param.symbol for param in kernel.params]
+        self._dims = [(symbols.index(dim.buffer), dim.kind == "size", dim.axis) for dim in dims]
+        self._lanes = [symbol.type.lanes for symbol in symbols]
+        self._has_vectors = any(lanes > 1 for lanes in self._lanes)
+        self.dtypes: list[Any] = []  # None for a buffer.
+        for symbol in symbols:
+            self.dtypes += [dtype_of(passed_as(symbol.type)) if isinstance(symbol, Var) else None] * symbol.type.lanes
+        self.dtypes += [np.int32] * len(dims)
+
+    def values(self, args: Sequence[Any]) -> list[Any]:
+        """A `Pointer` or a number for each, from bound arguments."""
+        dims = [(args[at].shape if is_size else args[at].strides)[axis] for at, is_size, axis in self._dims]
+        if self._has_vectors:
+            args = [item for arg, lanes in zip(args, self._lanes) for item in np.broadcast_to(arg, lanes)]
+        return [*args, *dims]
+
+
+@attrs.frozen
+class Transfer:
+    """A run of the host's bytes, which lie `skip` bytes into a device's buffer so that they keep their alignment."""
+
+    host: Any
+    skip: int
+    is_written: bool
+
+    @property
+    def size(self) -> int:
+        """Of the device's buffer. An atomic on a narrow element swaps the whole word around it."""
+        return self.skip + len(self.host) + WIDEST
+
+
+def transfers(signature: Signature, args: Sequence[Any]) -> tuple[list[Transfer], dict[Pointer, tuple[int, int]]]:
+    """What to copy, and for each pointer the number of its transfer and its offset in the device's buffer.
+
+    Arrays that overlap on the host share a buffer, so they overlap on the device too.
+    """
+    found, places = list[Transfer](), {}
+    for region in regions(args):
+        skip = region.start % _DEVICE_ALIGNMENT
+        for at in region.members:
+            places[args[at]] = len(found), skip + args[at].memory.address + args[at].offset - region.start
+        is_written = any(signature.written[at] for at in region.members)
+        found.append(Transfer(bytes_at(region.start, region.end - region.start), skip, is_written))
+    return found, places

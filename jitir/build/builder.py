@@ -1,0 +1,226 @@
+"""Builds a kernel statement by statement, as a Python program runs."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Self
+
+import attrs
+
+from jitir.analysis.ranges import Ranges
+from jitir.build.blocks import Blocks, locate, located
+from jitir.build.reads import with_reads_inlined
+from jitir.build.tensors import Indexed, Registers, Tensor, row_major
+from jitir.errors import IRTypeError, UsageError
+from jitir.ir.expr import Buffer, Dim, Expr, Imm, Operand, Space, Var, as_expr
+from jitir.ir.kernel import Kernel, Module, Param
+from jitir.ir.make import broadcast, vector
+from jitir.ir.stmt import Alloc, Call, For, If, Launch, Stmt, StmtGroup, Store, Switch
+from jitir.ir.target import DEFAULT_TARGET, Target
+from jitir.ir.types import Type, common_type, s32
+from jitir.ir.verify import verify
+
+Extents = Sequence[Operand | None]
+
+
+def _three(extents: Any) -> tuple[Any, Any, Any]:
+    items = list(extents) if isinstance(extents, tuple | list) else [extents]
+    if not 1 <= len(items) <= 3:
+        raise UsageError(f"expected one to three extents, got {len(items)}")
+    x, y, z, *_ = *items, 1, 1
+    return x, y, z
+
+
+def _or_dims(buffer: Buffer, kind: str, extents: Extents) -> tuple[Expr, ...]:
+    return tuple(Dim(buffer, axis, kind) if extent is None else as_expr(extent) for axis, extent in enumerate(extents))
+
+
+def _argument(arg: Any) -> Any:
+    return arg.buffer if isinstance(arg, Indexed) else arg
+
+
+class Builder:
+    """Collects one kernel. In a `with` block, even an error of an operator gets the user's line.
+
+    With `widen`, the offsets into an array that may span more than 2 GiB are computed in 64 bits.
+    """
+
+    @located
+    def __init__(
+        self, name: str, threads: int | Sequence[int] = 1, target: Target | str = DEFAULT_TARGET, widen: bool = True
+    ) -> None:
+        self._head = Kernel(name, (), (), threads=_three(threads)).with_target(target)
+        self._widen = widen
+        self._params: dict[str, Param] = {}
+        self._launched: dict[str, Kernel] = {}
+        self._blocks = Blocks()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        locate(error)
+
+    @located
+    def scalar(self, name: str, type: Type = s32, range: tuple[int, int] | None = None, align: int = 1) -> Var:
+        """An input. It lies in `range`, ends included, and is a multiple of `align`."""
+        var = Var(name, type)
+        self._declare(Param(var, range, align))
+        return var
+
+    @located
+    def buffer(self, name: str, type: Type, shape: Extents, strides: Extents | None = None, align: int = 1) -> Tensor:
+        """An array that the caller passes, dense and row-major by default. An extent of None may be anything."""
+        if not isinstance(type, Type) or not isinstance(shape, Sequence):
+            raise IRTypeError(f"{name} needs a type and a shape, as in (jitir.f32, [rows, 8]); got {type!r}, {shape!r}")
+        buffer = Buffer(name, 0, Space.GLOBAL, type, len(shape))
+        sizes = _or_dims(buffer, "size", shape)
+        strides = row_major(sizes) if strides is None else strides
+        self._declare(Param(buffer, None, align, shape, strides))
+        is_wide = self._widen and self._last_offset(buffer) * type.size > s32.hi
+        return Tensor(self._blocks, buffer, type, sizes, _or_dims(buffer, "stride", strides), is_wide)
+
+    def _last_offset(self, buffer: Buffer) -> int:
+        """The most elements that can lie before the last, by the ranges of the inputs."""
+        ranges = Ranges(attrs.evolve(self._head, params=self._params.values()))
+        sizes, strides = ([Dim(buffer, axis, kind) for axis in range(buffer.rank)] for kind in ("size", "stride"))
+        return sum(max(ranges.of(size).hi - 1, 0) * ranges.of(stride).hi for size, stride in zip(sizes, strides))
+
+    def _declare(self, param: Param) -> None:
+        name = param.symbol.name
+        if name in self._params:
+            raise UsageError(f"there is already an input named {name}")
+        self._params[name] = param
+        self._blocks.fresh(name)
+
+    @located
+    def grid(self, *groups: Operand) -> None:
+        """Declare the number of groups along up to three axes, in terms of the inputs."""
+        head = attrs.evolve(self._head, grid=_three(groups))
+        verify(attrs.evolve(head, params=self._params.values()))
+        self._head = head
+
+    @located
+    def shared(self, name: str, type: Type, shape: Sequence[int]) -> Tensor:
+        """SLM, which the threads of a group share."""
+        return Tensor(self._blocks, *self._allocated(name, type, shape, Space.SLM))
+
+    @located
+    def registers(self, name: str, type: Type, shape: Sequence[int] = (), init: Operand | None = None) -> Registers:
+        """A variable or an array of this thread. Each item starts as `init`, if that is given."""
+        registers = Registers(self._blocks, *self._allocated(name, type, shape, Space.REGISTER))
+        if init is not None:
+            item, buffer = registers.item(init), registers.buffer
+            for offset in range(0, buffer.size, type.size):
+                self._blocks.add(Store(buffer, offset, broadcast(item, type.lanes), type))
+        return registers
+
+    def _allocated(
+        self, name: str, type_: Type, shape: Sequence[int], space: Space
+    ) -> tuple[Buffer, Type, tuple[Expr, ...], tuple[Expr, ...]]:
+        try:
+            counts = [operator.index(size) for size in shape]
+        except TypeError:
+            counts = [0]
+        if min(counts, default=1) < 1 or not isinstance(type_, Type):
+            raise IRTypeError(f"{name} needs a type and a shape of positive Python integers; got {type_!r}, {shape!r}")
+        elem = type_ if space is Space.SLM else type_.elem
+        buffer = Buffer(self._blocks.fresh(name), math.prod(counts) * type_.size, space, elem)
+        self._blocks.add(Alloc(buffer))
+        sizes = tuple(map(Imm, counts))
+        return buffer, type_, sizes, row_major(sizes)
+
+    @located
+    def lanes(self, count: int) -> Expr:
+        """The vector 0, 1, ..., count - 1."""
+        return vector(range(count))
+
+    @located
+    def let(self, name: str, value: Operand) -> Var:
+        """Compute a value here, once, and keep it in a register."""
+        return self._blocks.let(name, as_expr(self._blocks.checked(value)))
+
+    @located
+    def loop(
+        self, start: Operand, stop: Operand | None = None, step: Operand = 1, name: str = "i"
+    ) -> AbstractContextManager[Var]:
+        """Counts as Python's `range` does, upwards only. The counter has the common type of the operands."""
+        init, bound, step = map(as_expr, (0, start, step) if stop is None else (start, stop, step))
+        if isinstance(step, Imm) and step.value <= 0:
+            raise UsageError(f"the step of a loop must be positive, got {step.value}")
+        counter = Var(self._blocks.fresh(name), common_type(common_type(init.type, bound.type), step.type))
+        loop = For(counter, init, bound, step, ())
+        return self._blocks.block(lambda body: attrs.evolve(loop, body=body), counter)
+
+    @located
+    def guard(self, condition: Expr) -> AbstractContextManager[None]:
+        """Runs its block if the condition holds. All lanes must agree."""
+        branch = If(self._blocks.checked(condition), ())
+        return self._blocks.block(lambda body: attrs.evolve(branch, then=body), None)
+
+    @located
+    def switch(self, selector: Expr) -> None:
+        """Starts a choice. Its `case` blocks follow directly, and then at most one `otherwise`."""
+        self._blocks.add(Switch(selector, ()))
+
+    @located
+    def case(self, value: int) -> AbstractContextManager[None]:
+        switch = self._blocks.take_last((Switch,), "a case must directly follow a switch, or another case")
+        return self._blocks.block(lambda body: attrs.evolve(switch, cases=[*switch.cases, (value, body)]), None)
+
+    @located
+    def otherwise(self) -> AbstractContextManager[None]:
+        """Runs its block if the guard just before did not, or if none of the cases did."""
+        branch = self._blocks.take_last((If, Switch), "otherwise must directly follow a guard or a case")
+        field = "otherwise" if isinstance(branch, If) else "default"
+        return self._blocks.block(lambda body: attrs.evolve(branch, **{field: body}), None)
+
+    @located
+    def group(self, label: str) -> AbstractContextManager[None]:
+        """A labelled block."""
+        group = StmtGroup(label, ())
+        return self._blocks.block(lambda body: attrs.evolve(group, body=body), None)
+
+    def barrier(self) -> None:
+        """Wait for the other threads of the group. What they wrote before it can then be read."""
+        self.call("barrier")
+
+    @located
+    def call(self, name: str, *args: Operand | Indexed | None) -> None:
+        """An intrinsic. A tensor or registers stand for a pointer to their start."""
+        self._blocks.add(Call(name, [self._blocks.checked(_argument(arg)) for arg in args]))
+
+    @located
+    def add(self, stmt: Stmt) -> None:
+        """A statement that was built from nodes."""
+        if not isinstance(stmt, Stmt):
+            raise IRTypeError(f"expected a statement, got {stmt!r}")
+        self._blocks.add(stmt)
+
+    @located
+    def launch(self, kernel: Kernel, grid: Operand | Sequence[Operand], *args: Operand | Tensor) -> None:
+        """Run a kernel and wait. That makes this the host of a module: end with `finish_module`."""
+        if self._launched.setdefault(kernel.name, kernel) is not kernel:
+            raise UsageError(f"another kernel named {kernel.name} was already launched")
+        self._blocks.add(Launch(kernel.name, _three(grid), [_argument(arg) for arg in args]))
+
+    @located
+    def finish(self) -> Kernel:
+        kernel = self._draft()
+        verify(kernel)
+        return with_reads_inlined(kernel, self._blocks.reads)
+
+    @located
+    def finish_module(self) -> Module:
+        """The kernels that were launched, with this one as their host."""
+        host = self._draft()
+        verify(Module(self._launched.values(), host))
+        return Module(self._launched.values(), with_reads_inlined(host, self._blocks.reads))
+
+    def _draft(self) -> Kernel:
+        if len(self._blocks.open) > 1:
+            raise UsageError("a kernel cannot be finished inside one of its blocks")
+        return attrs.evolve(self._head, params=self._params.values(), body=self._blocks.open[0])
