@@ -59,11 +59,12 @@ class Dialect:
         return f"{self.qualifiers.get(space, '')}{type_name} *"
 
 
+# GCC would turn a copy of lanes into narrow moves, which stall the wide loads that follow.
 C = Dialect(
     name="c",
     preamble="""\
 #if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC optimize("fp-contract=off")
+#pragma GCC optimize("fp-contract=off", "no-tree-loop-distribute-patterns")
 #else
 #pragma STDC FP_CONTRACT OFF
 #endif

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Iterator, Sequence
@@ -15,13 +16,14 @@ from jitir.interp.memory import ArrayMemory, Pointer, elements_spanned
 from jitir.interp.operators import Value, conversion, dtype_of, stored_dtype
 from jitir.interp.program import Program
 from jitir.interp.slots import Slots
-from jitir.ir.expr import Buffer, Expr, Var
+from jitir.ir.expr import Buffer, Expr, Var, postorder
 from jitir.ir.kernel import Kernel, Module, Param
 from jitir.ir.stmt import Launch, View
 from jitir.ir.types import f32, f64, s32
 from jitir.ir.walk import statements
 
-Grid = tuple[int, ...]
+Grid = Extents = tuple[int, ...]
+_REMEMBERED = 256  # Checks that are not made again when the same shapes come back.
 _ONE_GROUP = (1, 1, 1)
 _F32_MAX = float(np.finfo(np.float32).max)
 
@@ -52,32 +54,35 @@ def scalar_value(param: Param, given: Any) -> Value:
     return values if len(items) > 1 else values[0]
 
 
-def array_layout(buffer: Buffer, array: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The shape and strides of an array in elements, or in bytes for a buffer with no element type."""
-    if not isinstance(array, np.ndarray) or array.dtype.hasobject:
-        raise UsageError(f"{buffer.name} must be a numpy array, got {type(array).__name__}")
-    if buffer.elem is None:
-        if not array.flags.c_contiguous:
-            raise UsageError(f"{buffer.name} must be contiguous")
-        return (min(array.nbytes, s32.hi),), (1,)
-    if array.dtype != stored_dtype(buffer.elem) or array.ndim != buffer.rank:
+@functools.lru_cache(_REMEMBERED)
+def _layout(buffer: Buffer, dtype: Any, shape: Extents, byte_strides: Extents) -> tuple[Extents, int]:
+    """The strides of an array in elements, and the bytes from its first element to the end of its last."""
+    assert buffer.elem is not None
+    if dtype != stored_dtype(buffer.elem) or len(shape) != buffer.rank:
         wanted = f"{np.dtype(stored_dtype(buffer.elem))} and {buffer.rank} axes"
-        raise UsageError(f"{buffer.name} must have {wanted}, got {array.dtype} and {array.ndim}")
-    shape, width = array.shape, array.itemsize
-    strides = tuple([stride // width for stride in array.strides])
-    if min(strides) < 0 or max(strides) > s32.hi or math.gcd(*array.strides) % width:
-        raise UsageError(f"the strides of {buffer.name} must be whole elements from 0 to 2**31 - 1: {array.strides}")
+        raise UsageError(f"{buffer.name} must have {wanted}, got {dtype} and {len(shape)}")
+    width = dtype.itemsize
+    strides = tuple(stride // width for stride in byte_strides)
+    if min(strides) < 0 or max(strides) > s32.hi or math.gcd(*byte_strides) % width:
+        raise UsageError(f"the strides of {buffer.name} must be whole elements from 0 to 2**31 - 1: {byte_strides}")
     if max(shape) > s32.hi:
         raise UsageError(f"an axis of {buffer.name} may have at most 2**31 - 1 elements: {shape}")
-    return shape, strides
+    return strides, elements_spanned(shape, strides) * width
 
 
 def array_pointer(buffer: Buffer, array: Any, written: bool) -> Pointer:
-    """A pointer through which a kernel reads and writes the array itself."""
-    shape, strides = array_layout(buffer, array)
+    """A pointer through which a kernel reads and writes the array itself. With no element type it counts bytes."""
+    if not isinstance(array, np.ndarray) or array.dtype.hasobject:
+        raise UsageError(f"{buffer.name} must be a numpy array, got {type(array).__name__}")
+    if buffer.elem:
+        shape = array.shape
+        strides, size = _layout(buffer, array.dtype, shape, array.strides)
+    elif array.flags.c_contiguous:
+        shape, strides, size = (min(array.nbytes, s32.hi),), (1,), array.nbytes
+    else:
+        raise UsageError(f"{buffer.name} must be contiguous")
     if written and not array.flags.writeable:
         raise UsageError(f"{buffer.name} is read-only, and the kernel writes to it")
-    size = elements_spanned(shape, strides) * array.itemsize if buffer.elem else array.nbytes
     return Pointer(ArrayMemory(buffer.name, array, array.ctypes.data, size), 0, 0, size, shape, strides)
 
 
@@ -129,13 +134,17 @@ class Signature:
         for param in kernel.params:  # So each argument's slot is its position.
             slots.bind(param.symbol)
         declared = [(at, *each) for at, param in enumerate(kernel.params) for each in _declarations(param)]
+        extents = [*(extent for *_, extent in declared), *kernel.grid]
         with np.errstate(all="ignore"):
-            self._steps = slots.steps([*(extent for *_, extent in declared), *kernel.grid])
+            self._steps = slots.steps(extents)
+        mentioned = {*postorder(extents), *kernel.buffers}
+        self._shaping = [at for at, param in enumerate(kernel.params) if param.symbol in mentioned]
+        self._fits: dict[object, tuple[Grid, dict[int, list[int]]]] = {}
         self._declared = [(at, kind, axis, slots.of[extent]) for at, kind, axis, extent in declared]
         self._grid = [slots.of[extent] for extent in kernel.grid]
         # A scalar that is the size of an axis may be left out. The first such axis gives it.
-        self._implied = {
-            slots.of[extent]: (at, axis)
+        self._implied: dict[int, tuple[Any, int, int]] = {
+            slots.of[extent]: (kernel.params[at].symbol, at, axis)
             for at, kind, axis, extent in reversed(declared)
             if kind == "size" and isinstance(extent, Var)
         }
@@ -144,24 +153,43 @@ class Signature:
     def in_order(self, args: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:
         """One argument per parameter, from those given by position and by name."""
         names = self._names
-        if len(args) == len(names) and not named:
-            return args
         places = range(len(names)) if len(args) + len(named) == len(names) else self._required
-        if len(args) > len(places) or sorted(named) != sorted([names[at] for at in places[len(args) :]]):
-            given = f"{len(args)} by position and {list(named)}"
-            short = f" or ({', '.join(names[at] for at in self._required)})" * bool(self._implied)
-            raise UsageError(f"{self.kernel.name} takes ({', '.join(names)}){short}, got {given}")
-        ordered = [None] * len(names)
-        for at, arg in zip(places, [*args, *[named[names[at]] for at in places[len(args) :]]]):
+        if named or len(args) != len(places):
+            rest = [names[at] for at in places[len(args) :]]
+            if len(args) > len(places) or sorted(named) != sorted(rest):
+                given = f"{len(args)} by position and {list(named)}"
+                short = f" or ({', '.join(names[at] for at in self._required)})" * bool(self._implied)
+                raise UsageError(f"{self.kernel.name} takes ({', '.join(names)}){short}, got {given}")
+            args = [*args, *[named[name] for name in rest]]
+        if places is not self._required:
+            return args
+        ordered: list[Any] = [None] * len(names)
+        for at, arg in zip(places, args):
             ordered[at] = arg
-        for at, (array_at, axis) in self._implied.items() if places is self._required else ():
-            ordered[at] = _size_of(self.kernel.params[array_at], ordered[array_at], axis)
+        for at, (buffer, buffer_at, axis) in self._implied.items():
+            array = ordered[buffer_at]
+            is_plain = array.__class__ is np.ndarray and array.ndim == buffer.rank
+            ordered[at] = (array if is_plain else array_pointer(buffer, array, False)).shape[axis]
         return ordered
 
     def bind(self, args: Sequence[Any], grid: Any = None) -> tuple[list[Any], Grid]:
         """A numpy value or a `Pointer` for each argument, and the grid. An argument may already be a `Pointer`."""
         bound = list(map(_bound, self.kernel.params, args, self.written))
-        values = bound + self._slots.initial[len(bound) :]
+        shaping = [bound[at] for at in self._shaping]
+        key = tuple([(*arg.shape, *arg.strides) if arg.__class__ is Pointer else arg.tobytes() for arg in shaping])
+        fit = self._fits.get(key)
+        if fit is None:
+            if len(self._fits) >= _REMEMBERED:
+                self._fits.clear()
+            fit = self._fits[key] = self._fit(bound)
+        declared_grid, strides = fit
+        for at, each in strides.items():
+            bound[at].strides = each
+        return bound, declared_grid if declared_grid and grid is None else self._checked_grid(declared_grid, grid)
+
+    def _fit(self, bound: list[Any]) -> tuple[Grid, dict[int, list[int]]]:
+        """Check the shapes. Returns the declared grid, and the strides that are to replace those of some arrays."""
+        values, strides = bound + self._slots.initial[len(bound) :], dict[int, list[int]]()
         try:
             with np.errstate(all="ignore"):
                 for step in self._steps:
@@ -176,8 +204,9 @@ class Signature:
             if kind == "size" or (pointer.shape[axis] != 1 and 0 not in pointer.shape) or not 0 <= wanted <= s32.hi:
                 raise UsageError(f"axis {axis} of {self._names[at]} must have {kind} {wanted}, got {actual}")
             # numpy gives such an axis any stride, and none of them changes an address.
-            pointer.strides = (*pointer.strides[:axis], wanted, *pointer.strides[axis + 1 :])
-        return bound, self._checked_grid(tuple([int(values[slot]) for slot in self._grid]), grid)
+            strides.setdefault(at, list(pointer.strides))[axis] = wanted
+        grid = tuple(int(values[slot]) for slot in self._grid)
+        return grid and self._checked_grid(grid, None), strides
 
     def _checked_grid(self, declared: Grid, given: Any) -> Grid:
         grid = (declared or _ONE_GROUP) if given is None else _given_grid(given)
@@ -186,12 +215,6 @@ class Signature:
         if min(grid) < 0 or max(grid) > s32.hi:
             raise UsageError(f"the extents of a grid must be from 0 to 2**31 - 1, got {grid}")
         return grid
-
-
-def _size_of(param: Param, array: Any, axis: int) -> Any:
-    buffer: Any = param.symbol
-    is_plain = array.__class__ is np.ndarray and array.ndim == buffer.rank
-    return (array.shape if is_plain else array_layout(buffer, array)[0])[axis]
 
 
 def _bound(param: Param, given: Any, written: bool) -> Any:
