@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 from jitir.backends.calls import CallSite
 from jitir.backends.layout import Layout
 from jitir.backends.operators import LANE, PREFIX, Code, Operators, c_cast, call, choice, infix, number, plus_lanes
+from jitir.backends.ramps import is_broadcast, spacing
 from jitir.backends.support import held_as, stored_as
 from jitir.backends.writer import Writer
 from jitir.ir.expr import (
@@ -59,12 +59,6 @@ class Place:
         return self._support.function(kind, self._type, self._space)
 
 
-def _spacing(items: Sequence[int]) -> int | None:
-    """The step between the items, if it is the same throughout."""
-    steps = {b - a for a, b in pairwise(items)} or {0}
-    return steps.pop() if len(steps) == 1 else None
-
-
 class Expressions:
     """`known` has the code of each symbol and `Dim`."""
 
@@ -87,7 +81,7 @@ class Expressions:
             operands = [codes.get(child) or self.known[child] for child in node.children]
             code = self._code(node, operands)
             is_repeated = uses[node] > 1 or (node.type.lanes == 1 and node in feeds_lanes)
-            is_work = node.summary & (COMPUTES | LOADS) and node.type is not ptr and not _is_broadcast(node)
+            is_work = node.summary & (COMPUTES | LOADS) and node.type is not ptr and not is_broadcast(node)
             is_long = len(code.text) > _LONGEST and node.type is not ptr and node not in roots
             codes[node] = self.settled(node, code) if is_long or (is_repeated and is_work) else code
         return {root: codes.get(root) or self.known[root] for root in roots}
@@ -169,11 +163,11 @@ class Expressions:
 
     def _shuffle(self, node: Shuffle, operands: list[Code]) -> Code:
         type_, operators = node.type, self.operators
-        if len(node.parts) == 1 and (step := _spacing(node.indices)) is not None:
+        if len(node.parts) == 1 and (step := spacing(node.indices)) is not None:
             return operands[0].at(plus_lanes(number(node.indices[0]), step) if step else node.indices[0])
         if type_.elem is s32 and all(isinstance(part, Imm) for part in node.parts):
             lanes: list[Any] = [part for part, _ in node.sources()]
-            step = _spacing([imm.bits for imm in lanes])
+            step = spacing([imm.bits for imm in lanes])
             if step is not None and abs(step) * type_.lanes + abs(lanes[0].bits) <= s32.hi:
                 return plus_lanes(number(lanes[0].bits), step)
         picks = Counter(part for part, _ in node.sources())
@@ -206,7 +200,3 @@ class Expressions:
         site = CallSite(args, node.args, self.support, node.options, result)
         self.user_code(site.written_by(f"@{node.name}", function_named(node.name).code))
         return Code(result + "[l]" * (lanes > 1))
-
-
-def _is_broadcast(node: Expr) -> bool:
-    return isinstance(node, Shuffle) and node.is_broadcast

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import functools
 import re
-import runpy
 import shutil
 import subprocess
 import tempfile
@@ -29,6 +28,7 @@ SHAPES = {
     "gemm": [(500, 490), (490, 510), (500, 510)],
     "conv2d": [(32, 113, 115), (32, 32, 3, 3), (32, 57, 58)],
     "pool": [(64, 225, 227), (64, 113, 114)],
+    "conv": [(16, 30, 30), (8, 16, 3, 3), (8, 30, 30)],
 }
 _CALLS = 2000
 
@@ -90,13 +90,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--rounds", type=int, default=30, help="the best of so many runs counts (default: 30)")
     parser.add_argument("--passes", help="in place of the default pipeline")
     args = parser.parse_args(argv)
-    if args.rounds < 1 or not (args.examples / "gemm.py").exists():
+    if args.rounds < 1 or not (args.examples / "gemm.jir").exists():
         parser.error("it needs at least one round, and jitir's examples: run it in jitir's folder, or give --examples")
-    kernels = {name: runpy.run_path(str(args.examples / f"{name}.py"))[name]() for name in SHAPES}
+    kernels = {name: jitir.read(args.examples / f"{name}.jir") for name in SHAPES}
     for name, kernel in kernels.items():
-        print(f"{name} on {SHAPES[name]}, as built -> optimised")
+        print(f"{name} on {SHAPES[name]}, plain -> optimised")
+        pair = kernel, optimize(kernel, args.passes)
         for backend in DIALECTS:
-            pair = kernel, optimize(kernel, args.passes)
             _report(backend, _times, backend, pair, _arrays(SHAPES[name]), args.rounds)
         _report("NVRTC, sm_90", _change, _nvrtc_registers, pair)
         _report("ocloc, pvc", _change, _ocloc_registers, pair)
