@@ -24,6 +24,7 @@ from jitir.ir.types import Type, common_type, s32
 from jitir.ir.verify import verify
 
 Extents = Sequence[Operand | None]
+_MOST_SPELLED_OUT = 32  # Items. A longer array gets its first values in a loop.
 
 
 def _three(extents: Any) -> tuple[Any, Any, Any]:
@@ -113,9 +114,13 @@ class Builder:
         """A variable or an array of this thread. Each item starts as `init`, if that is given."""
         registers = Registers(self._blocks, *self._allocated(name, type, shape, Space.REGISTER))
         if init is not None:
-            item, buffer = registers.item(init), registers.buffer
-            for offset in range(0, buffer.size, type.size):
-                self._blocks.add(Store(buffer, offset, broadcast(item, type.lanes), type))
+            item, buffer = broadcast(registers.item(init), type.lanes), registers.buffer
+            if buffer.size <= _MOST_SPELLED_OUT * type.size:
+                for offset in range(0, buffer.size, type.size):
+                    self._blocks.add(Store(buffer, offset, item, type))
+            else:
+                with self.loop(0, buffer.size, type.size, "offset") as counter:
+                    self._blocks.add(Store(buffer, counter, item, type))
         return registers
 
     def _allocated(

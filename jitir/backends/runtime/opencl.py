@@ -39,7 +39,7 @@ def open_queue() -> Any:
         raise UsageError(f"there is no OpenCL device ({error}); on Debian, pocl-opencl-icd gives one") from None
 
 
-def _float_options(kernel: Kernel, device: Any) -> list[str]:
+def float_options(kernel: Kernel, device: Any) -> list[str]:
     """OpenCL lets a device flush the denormals of f32 and divide inexactly, and the IR does not."""
     has, flags = device.single_fp_config, _pyopencl().device_fp_config
     nodes = postorder(expr for stmt in statements(kernel) for expr in stmt.exprs)
@@ -56,7 +56,7 @@ def _float_options(kernel: Kernel, device: Any) -> list[str]:
 def opencl_launcher(signature: Signature, source: str, parameters: Parameters, options: Sequence[str]) -> Launcher:
     cl, queue, kernel = _pyopencl(), open_queue(), signature.kernel
     try:
-        program = cl.Program(queue.context, source).build(["-w", *_float_options(kernel, queue.device), *options])
+        program = cl.Program(queue.context, source).build(["-w", *float_options(kernel, queue.device), *options])
         function = cl.Kernel(program, entry_name(kernel))
     except cl.Error as error:
         raise EmitError(f"the OpenCL compiler failed:\n{error}") from None

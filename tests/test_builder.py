@@ -1,0 +1,161 @@
+import inspect
+
+import numpy as np
+import pytest
+from runners import runner
+
+import jitir as j
+from jitir.passes import Context, lower_sends
+
+
+def started(size=8, **options):
+    build = j.Builder("test", **options)
+    return build, build.buffer("out", j.s32, [size])
+
+
+def outcome(build, *args, backend="interpreter"):
+    array = np.zeros(8, np.int32)
+    runner(build.finish(), backend)(array, *args)
+    return array.tolist()
+
+
+def test_blocks():
+    build, out = started()
+    with build.group("all"), build.loop(1, 8, 2) as i:
+        with build.guard(i < 4):
+            out[i] = 1
+        with build.otherwise():
+            out[i] = 2
+        build.switch(i)
+        with build.case(3):
+            out[i - 1] = 3
+        with build.case(5):
+            out[i - 1] = 5
+        with build.otherwise():
+            out[i - 1] = -1
+    assert outcome(build) == outcome(build, backend="c") == [-1, 1, 3, 1, 5, 2, -1, 2]
+    assert j.same(j.parse(j.to_text(build.finish())), build.finish())
+
+
+def test_masked_lanes_and_views():
+    build, out = started()
+    src, lanes = build.buffer("src", j.s32, [2, 3], [1, 2]), build.lanes(4)
+    out.store(lanes, src.load((1, lanes - 1), src.contains((1, lanes - 1)), other=-5))
+    out.view("tail", 4, [4]).store(lanes, src.load((0, lanes), lanes < 2) + 1, mask=lanes.ne(1))
+    src.prefetch((0, lanes))
+    assert outcome(build, np.arange(6, dtype=np.int32).reshape(3, 2).T) == [-5, 1, 3, 5, 1, 0, 1, 1]
+
+
+def test_a_value_is_what_it_was_when_it_was_read():
+    build, out = started()
+    pair, at = build.registers("pair", j.s32, [2], init=1), build.registers("at", j.s32, init=0)
+    pair[1] = 2
+    pair[0], pair[1] = pair[1], pair[0]
+    first, picked, old = pair[0], pair[at.value], out[0]
+    at.value, out[0] = 1, 9
+    out[1], out[2] = picked, old
+    with build.loop(3) as i:
+        out[3 + i] = first
+        pair[0] += 10
+    out[6], out[7] = pair[0], pair[1]
+    assert outcome(build) == [9, 2, 0, 2, 2, 2, 32, 1]
+
+
+def test_a_long_array_is_filled_in_a_loop():
+    build, out = started()
+    out[build.lanes(2)] = build.registers("table", j.s32.x(2), [10, 100], init=3)[9, 99]
+    assert outcome(build)[:3] == [3, 3, 0] and len(list(j.statements(build.finish()))) < 10
+
+
+def test_an_update_in_place_takes_no_let():
+    build = j.Builder("test")
+    total = build.registers("total", j.f32.x(8), init=0)
+    total.value += 1
+    assert not any(isinstance(stmt, j.Let) for stmt in j.statements(build.finish()))
+
+
+@pytest.mark.parametrize(("rows", "widen", "bits"), [(2**13, True, 32), (2**13 + 1, True, 64), (2**20, False, 32)])
+def test_offsets_are_wide_only_where_an_array_may_pass_2_gib(rows, widen, bits):
+    build = j.Builder("test", widen=widen)
+    table = build.buffer("table", j.f32, [build.scalar("rows", range=(1, rows)), 2**16])
+    table[build.scalar("row"), 5] = 1
+    assert build.finish().body.stmts[-1].address.type.bits == bits
+
+
+@pytest.mark.parametrize("backend", ["interpreter", "c"])
+def test_an_element_beyond_4_gib_is_reached(backend, tmp_path):
+    build = j.Builder("test")
+    table = build.buffer("table", j.s32, [None, 2**16])
+    table[build.scalar("row"), build.lanes(2)] = 7
+    array = np.memmap(tmp_path / "sparse", np.int32, "w+", shape=(20_000, 2**16))
+    runner(build.finish(), backend)(array, 19_999)
+    assert array[-1, :3].tolist() == [7, 7, 0]
+
+
+def test_widening_leaves_an_index_that_wraps_on_purpose():
+    build, out = started(None)
+    out[(build.scalar("key", j.u32) * j.Imm(2654435761, j.u32)) >> 29] = 1
+    assert outcome(build, 1000).index(1) == 1000 * 2654435761 % 2**32 >> 29
+
+
+MISTAKES = {
+    "no truth value": lambda build, out, n: out.load(0, n > 0 and n < 4),
+    r"compare with a\.eq": lambda build, out, n: build.guard(n == 0),
+    "not == and !=": lambda build, out, n: out.store(0, 1, (n > 0) & (n != 3)),
+    "has 1 axes, and the index has 2": lambda build, out, n: out[n, n],
+    "must be an integer, not f32": lambda build, out, n: out[n * 0.5],
+    "index -1 is outside": lambda build, out, n: out[-1],
+    "index 8 is outside": lambda build, out, n: out[8],
+    "has no items": lambda build, out, n: list(out),
+    "expected an expression or a number": lambda build, out, n: out[0:4],
+    "out holds s32, not f32": lambda build, out, n: out.store(0, n * 0.5),
+    "0.5 is not a value of s32": lambda build, out, n: out.store(0, 0.5),
+    "different lane counts": lambda build, out, n: out.store(build.lanes(4), build.lanes(8)),
+    "must be a bool": lambda build, out, n: build.guard(n),
+    "already an input named n": lambda build, out, n: build.scalar("n"),
+    "positive Python integers": lambda build, out, n: build.shared("tile", j.f32, [n]),
+    "needs a type and a shape": lambda build, out, n: build.buffer("x", np.float32, [4]),
+    "x needs a type": lambda build, out, n: build.buffer("x", j.f32, 4),
+    "step of a loop must be positive": lambda build, out, n: build.loop(n, 0, -1),
+    "otherwise must directly follow": lambda build, out, n: build.otherwise(),
+    "parameters only": lambda build, out, n: build.grid(j.group_id(0)),
+}
+
+
+@pytest.mark.parametrize("message", MISTAKES)
+def test_a_mistake_is_reported_at_its_line(message):
+    mistake = MISTAKES[message]
+    with pytest.raises(j.JitirError, match=message) as caught, j.Builder("test") as build:
+        mistake(build, build.buffer("out", j.s32, [8]), build.scalar("n"))
+    assert caught.value.loc == (__file__, mistake.__code__.co_firstlineno)
+
+
+def test_later_errors_point_to_the_line_that_built_the_statement():
+    build, out = started()
+    out[build.scalar("n")], line = 1, inspect.currentframe().f_lineno
+    with pytest.raises(j.RunError, match=f"test_builder.py:{line}: out of bounds"):
+        outcome(build, 8)
+    with build.loop(4) as i:
+        pass
+    out[i], line = 1, inspect.currentframe().f_lineno
+    with pytest.raises(j.VerifyError, match=f"test_builder.py:{line}: i is used outside its scope"):
+        build.finish()
+
+
+def test_lowering_keeps_a_negative_offset_from_a_view_of_slm():
+    build, out = started()
+    tile = build.shared("tile", j.s32, [4])
+    tile[build.lanes(4)] = build.lanes(4) + 1
+    out[0] = tile.view("end", 3, [1])[build.scalar("n")]
+    for backend in ("interpreter", "c"):
+        array = np.zeros(8, np.int32)
+        runner(lower_sends(build.finish()), backend)(array, -2)
+        assert array[0] == 2
+
+
+def test_lowering_reports_a_result_over_the_budget():
+    build, out = started(target=j.Xe2.overridden(regs=17))
+    out[0], context = 1, Context()
+    lowered = lower_sends(build.finish(), context)
+    assert "needs 128 B, and the budget is 64 B" in str(context.remarks[0])
+    assert lower_sends(lowered) is lowered
