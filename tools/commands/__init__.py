@@ -8,4 +8,5 @@ COMMANDS = {
     "pressure": "show where a kernel's registers peak, and what holds them",
     "explain": "show each decision of the optimiser, and each refusal",
     "sweep": "tabulate overhead and peak against the register budget",
+    "emit": "print a kernel as C, OpenCL C or CUDA",
 }
