@@ -118,6 +118,7 @@ MISTAKES = {
     "x needs a type": lambda build, out, n: build.buffer("x", j.f32, 4),
     "step of a loop must be positive": lambda build, out, n: build.loop(n, 0, -1),
     "otherwise must directly follow": lambda build, out, n: build.otherwise(),
+    "needs a `with`": lambda build, out, n: (build.guard(n > 0), build.finish()),
     "parameters only": lambda build, out, n: build.grid(j.group_id(0)),
 }
 

@@ -40,11 +40,11 @@ def _is_ramp(node: Expr) -> bool:
 
 class _Inliner(Substituter):
     def visit_let(self, let: Let) -> Stmt:
-        let = self.generic_visit(let)
-        value = let_value(let)
+        new: Let = self.generic_visit(let)
+        value = let_value(new)
         is_pure_vector = value.type.is_int and value.type.lanes > 1 and not value.summary & LOADS
         if not is_pure_vector or value.depth > _DEEPEST or not _is_ramp(value):
-            return let
+            return new
         self.replace(let.var, value)
         return Seq()
 

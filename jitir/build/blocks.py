@@ -6,7 +6,7 @@ import functools
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from types import FrameType
 from typing import Any, ParamSpec, TypeVar
 
@@ -17,7 +17,8 @@ from jitir.ir.expr import Binary, Expr, Imm, Var, postorder
 from jitir.ir.stmt import Let, Stmt
 from jitir.text.names import FreshNames
 
-_Params, _Result = ParamSpec("_Params"), TypeVar("_Result")
+_Params = ParamSpec("_Params")
+_Result = TypeVar("_Result")
 
 
 def _first_user_line(frames: Iterable[tuple[FrameType, int]]) -> Location | None:
@@ -53,6 +54,7 @@ def located(method: Callable[_Params, _Result]) -> Callable[_Params, _Result]:
 class Blocks:
     def __init__(self) -> None:
         self.open: list[list[Stmt]] = [[]]
+        self.not_entered: list[Location | None] = []
         self.fresh = FreshNames(())
         self.reads: set[Var] = set()  # Lets that only fix the moment at which registers are read.
         self._checked: set[Expr] = set()
@@ -65,10 +67,16 @@ class Blocks:
         self.add(Let(var, value))
         return var
 
-    @contextmanager
-    def block(self, finish: Callable[[list[Stmt]], Stmt], given: _Result) -> Iterator[_Result]:
+    def block(self, finish: Callable[[list[Stmt]], Stmt], given: _Result) -> AbstractContextManager[_Result]:
         """Collects the statements of a `with` block, of which `finish` then makes one."""
-        loc, body = user_line(), list[Stmt]()
+        loc = user_line()
+        self.not_entered.append(loc)
+        return self._entered(finish, given, loc)
+
+    @contextmanager
+    def _entered(self, finish: Callable[[list[Stmt]], Stmt], given: _Result, loc: Location | None) -> Iterator[_Result]:
+        body: list[Stmt] = []
+        self.not_entered.remove(loc)
         self.open.append(body)
         try:
             try:
@@ -79,6 +87,13 @@ class Blocks:
         except JitirError as error:
             locate(error)
             raise
+
+    def finished(self) -> list[Stmt]:
+        if len(self.open) > 1:
+            raise UsageError("a kernel cannot be finished inside one of its blocks")
+        if self.not_entered:
+            raise UsageError("this block was never entered: it needs a `with`", self.not_entered[0])
+        return self.open[0]
 
     def take_last(self, kinds: tuple[type[Stmt], ...], problem: str) -> Any:
         """Remove the branch that was just added, to extend it. It must still lack its last arm."""

@@ -226,6 +226,4 @@ class Builder:
         return Module(self._launched.values(), with_reads_inlined(host, self._blocks.reads))
 
     def _draft(self) -> Kernel:
-        if len(self._blocks.open) > 1:
-            raise UsageError("a kernel cannot be finished inside one of its blocks")
-        return attrs.evolve(self._head, params=self._params.values(), body=self._blocks.open[0])
+        return attrs.evolve(self._head, params=self._params.values(), body=self._blocks.finished())

@@ -22,7 +22,8 @@ from jitir.ir.stmt import Launch, View
 from jitir.ir.types import f32, f64, s32
 from jitir.ir.walk import statements
 
-Grid = Extents = tuple[int, ...]
+Grid = tuple[int, ...]
+Extents = tuple[int, ...]
 _REMEMBERED = 256  # Checks that are not made again when the same shapes come back.
 _ONE_GROUP = (1, 1, 1)
 _F32_MAX = float(np.finfo(np.float32).max)

@@ -65,7 +65,7 @@ class Memory:
 
 def bytes_at(address: int, size: int) -> Any:
     """This process's memory as an array. The caller keeps its owner alive."""
-    return np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), np.uint8)
 
 
 class ArrayMemory(Memory):
@@ -75,7 +75,7 @@ class ArrayMemory(Memory):
         self.name, self.array, self.address, self.size = name, array, address, size
 
     @cached_property
-    def bytes(self) -> Any:  # type: ignore[override]
+    def bytes(self) -> Any:
         data = bytes_at(self.address, self.size)
         data.flags.writeable = self.array.flags.writeable
         return data

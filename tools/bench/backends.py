@@ -24,7 +24,7 @@ from jitir.ir.kernel import Kernel
 from jitir.passes import optimize
 
 # The shapes of each example's arrays, with ragged edges.
-SHAPES = {
+SHAPES: dict[str, list[tuple[int, ...]]] = {
     "gemm": [(500, 490), (490, 510), (500, 510)],
     "conv2d": [(32, 113, 115), (32, 32, 3, 3), (32, 57, 58)],
     "pool": [(64, 225, 227), (64, 113, 114)],
