@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from functools import reduce
 from math import gcd
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jitir.analysis.intervals import (
     Range,
@@ -40,6 +40,9 @@ from jitir.ir.stmt import For, Let
 from jitir.ir.types import Type, s32, u32
 from jitir.ir.walk import let_value, statements
 
+if TYPE_CHECKING:
+    from jitir.algebra.resolver import Resolver
+
 _EITHER = Range(0, 1)
 _EXTENT = Range(0, s32.hi)
 _BITWISE: dict[Op, Callable[[int, int], int]] = {
@@ -59,6 +62,8 @@ class Ranges:
         self._known: dict[Expr, Range] = {}
         self._definitions: dict[Expr, Let | For] = {}
         self._risky: dict[Expr, bool] = {}
+        self._resolver: Resolver | None = None
+        self._may_have_tiles = False
         if kernel is not None:
             self._add_inputs(kernel)
 
@@ -90,6 +95,8 @@ class Ranges:
 
     def define(self, stmt: Let | For) -> None:
         self._definitions[stmt.var] = stmt
+        if stmt.__class__ is For and not stmt.step.is_const and not stmt.init.is_const:
+            self._may_have_tiles = True
 
     def of(self, expr: Expr) -> Range:
         known = self._known
@@ -111,9 +118,20 @@ class Ranges:
     def trips(self, loop: For) -> Range:
         """How often the body runs each time that the loop is reached."""
         init, bound, step = (self.as_type(operand, loop.var.type) for operand in loop.exprs)
-        fewest = -((init.hi - bound.lo) // max(step.hi, 1))
-        most = -((init.lo - bound.hi) // max(step.lo, 1))
+        distance = self._points_in_tile(loop) or bound.plus(init.scaled(-1))
+        fewest, most = -(-distance.lo // max(step.hi, 1)), -(-distance.hi // max(step.lo, 1))
         return spaced(max(fewest, 0), max(most, 0))
+
+    def _points_in_tile(self, loop: For) -> Range | None:
+        """The bounds of a loop over one tile move together, which their ranges alone do not show."""
+        if not self._may_have_tiles or loop.init.is_const:
+            return None
+        # Imported here, since the algebra that recognises a tile builds on this module.
+        from jitir.algebra.resolver import Resolver
+        from jitir.analysis.tiling import points_in_tile
+
+        self._resolver = self._resolver or Resolver(self, self._definitions)
+        return points_in_tile(loop, self._resolver)
 
     def may_fail(self, expr: Expr) -> bool:
         """Whether it could be an error to evaluate the expression where its operands are defined."""

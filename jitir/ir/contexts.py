@@ -1,0 +1,97 @@
+"""Microkernels, and the context that a matrix unit needs to run them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import attrs
+
+from jitir.errors import IRTypeError
+from jitir.ir.expr import Expr, Operand, require_index
+from jitir.ir.intrinsics import Intrinsic, deferred, register
+from jitir.ir.stmt import Call, Stmt
+from jitir.ir.types import Type, bf16, f32, ptr, s8, s32, u8
+
+PRODUCT_TYPES = {f32: f32, bf16: f32, s8: s32, u8: s32}  # For each type of A and B, that of C.
+_EXTENTS = ("m", "n", "k", "lda", "ldb", "ldc")
+_BEGINS = {f"ctx_begin.{dtype}": dtype for dtype in PRODUCT_TYPES}
+_END = "ctx_end"
+
+
+@attrs.frozen
+class ContextKey:
+    """An m by k times k by n product of `dtype`, whose rows lie `lda`, `ldb` and `ldc` elements apart."""
+
+    dtype: Type
+    m: Operand
+    n: Operand
+    k: Operand
+    lda: Operand
+    ldb: Operand
+    ldc: Operand
+
+    def __attrs_post_init__(self) -> None:
+        if self.dtype not in PRODUCT_TYPES:
+            raise IRTypeError(f"a microkernel takes {', '.join(map(str, PRODUCT_TYPES))}, not {self.dtype!r}")
+
+    @property
+    def extents(self) -> list[Operand]:
+        return [getattr(self, name) for name in _EXTENTS]
+
+
+def ctx_begin(key: ContextKey) -> Call:
+    return Call(f"ctx_begin.{key.dtype}", key.extents)
+
+
+def ctx_end() -> Call:
+    return Call(_END)
+
+
+def ukernel(key: ContextKey, beta: Operand, a: Expr, b: Expr, c: Expr) -> Call:
+    """Sets C to A·B if `beta` is 0, and to C + A·B if it is 1. The matrices are given as pointers."""
+    return Call(f"ukernel.{key.dtype}", [*key.extents, beta, a, b, c])
+
+
+def is_begin(stmt: Stmt) -> bool:
+    return isinstance(stmt, Call) and stmt.name in _BEGINS
+
+
+def is_end(stmt: Stmt) -> bool:
+    return isinstance(stmt, Call) and stmt.name == _END
+
+
+def is_ukernel(stmt: Stmt) -> bool:
+    return isinstance(stmt, Call) and stmt.name in _UKERNELS
+
+
+def _check(integers: Sequence[str], pointers: Sequence[str], name: str, args: Sequence[Expr | None]) -> None:
+    given = [arg for arg in args if arg is not None]
+    if not len(args) == len(given) == len(integers) + len(pointers):
+        raise IRTypeError(f"{name} takes ({', '.join([*integers, *pointers])}), got {len(given)} arguments")
+    for role, arg in zip(integers, given):
+        require_index(arg, f"{role} of {name}")
+    for role, arg in zip(pointers, given[len(integers) :]):
+        if arg.type is not ptr:
+            raise IRTypeError(f"{role} of {name} must be a pointer, not {arg.type}")
+
+
+def _register_mark(name: str, extents: Sequence[str], run: str, *bound: Type) -> None:
+    meaning = partial(deferred(f"jitir.interp.microkernels:{run}"), *bound)
+    check = partial(_check, extents, (), name)
+    # No back end has a matrix unit to set up.
+    register(Intrinsic(name, (), meaning, code=lambda site: f"// {name}", check=check, is_event=False))
+
+
+def _register_ukernel(dtype: Type) -> str:
+    name = f"ukernel.{dtype}"
+    run = partial(deferred("jitir.interp.microkernels:run_ukernel"), dtype)
+    code = partial(deferred("jitir.backends.products:ukernel_code"), dtype)
+    check = partial(_check, (*_EXTENTS, "beta"), "ABC", name)
+    return register(Intrinsic(name, (len(_EXTENTS) + 3,), run, code=code, check=check)).name
+
+
+for _name, _dtype in _BEGINS.items():
+    _register_mark(_name, _EXTENTS, "run_begin", _dtype)
+_register_mark(_END, (), "run_end")
+_UKERNELS = frozenset(map(_register_ukernel, PRODUCT_TYPES))
