@@ -14,6 +14,7 @@ from jitir.ir.stmt import Let, Seq, Stmt
 from jitir.ir.visitor import Mutator
 from jitir.ir.walk import let_value
 from jitir.passes.base import Context, define_pass
+from jitir.passes.collector import collector_paused
 from jitir.passes.planner.binder import Binder, Policy
 
 _COMMUTES = frozenset({Op.ADD, Op.MUL, Op.MIN, Op.MAX, Op.AND, Op.OR, Op.XOR, Op.EQ, Op.NE})
@@ -21,6 +22,7 @@ _MAX_SLOWDOWN = 16  # Recomputing a shared DAG can take exponential time, which 
 
 
 @define_pass("cse")
+@collector_paused()
 def cse(kernel: Kernel, context: Context) -> Kernel:
     """Compute equal expressions once, across statements and operand orders."""
     before, draft = context.measure(kernel), context.draft()
@@ -28,6 +30,7 @@ def cse(kernel: Kernel, context: Context) -> Kernel:
 
 
 @define_pass("licm")
+@collector_paused()
 def licm(kernel: Kernel, context: Context) -> Kernel:
     """Move invariant expressions out of loops as they are written, and compute equal ones once."""
     before, draft = context.measure(kernel), context.draft()

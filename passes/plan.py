@@ -11,6 +11,7 @@ from jitir.analysis.outline import Outline
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Let, Send, Stmt, Store
 from jitir.passes.base import Context, define_pass
+from jitir.passes.collector import collector_paused
 from jitir.passes.planner.supply import Attempt, Features, attempts
 from jitir.passes.planner.unrolling import Unroller
 from jitir.passes.unroll import GROWTH, size_limit
@@ -22,6 +23,7 @@ _EVERYTHING = Features(fuse=True, masks=True, reuse=True, carry=True)
 
 
 @define_pass("plan", options={"growth": float})
+@collector_paused()
 def plan(kernel: Kernel, context: Context, growth: float = GROWTH) -> Kernel:
     """Unroll, fold, share, hoist and strength-reduce in one plan under the budget."""
     before = context.measure(kernel)

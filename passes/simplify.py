@@ -13,12 +13,14 @@ from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Seq
 from jitir.ir.walk import without_unused_lets
 from jitir.passes.base import Context, define_pass
+from jitir.passes.collector import collector_paused
 from jitir.passes.planner.emit import Emitter
 from jitir.passes.planner.lift import Lifted
 from jitir.passes.planner.steps import Nest, Step
 
 
 @define_pass("simplify")
+@collector_paused()
 def simplify(kernel: Kernel, context: Context) -> Kernel:
     """Collect terms, and fold the divisions, compares, masks and branches that ranges decide."""
     before = context.measure(kernel)
@@ -26,6 +28,7 @@ def simplify(kernel: Kernel, context: Context) -> Kernel:
 
 
 @define_pass("peephole")
+@collector_paused()
 def peephole(kernel: Kernel, context: Context) -> Kernel:
     """Simplify with mad and add3, and add the 32-bit terms of a sum before the 64-bit ones."""
     before = context.measure(kernel)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from helpers import OPTIMISING, kernel, result, value_of
+from helpers import CONV, OPTIMISING, kernel, result, value_of
 
 import jitir as j
 from jitir import passes
@@ -250,3 +250,10 @@ def test_a_chain_of_lets_takes_linear_time():
     after = passes.hoist_exprs(before)
     assert j.overhead(after) < j.overhead(before) / 2
     assert result(after, size=4, v0=3, v1=5) == result(before, size=4, v0=3, v1=5)
+
+
+def test_a_shared_mask_does_not_hold_a_header_open():
+    tight = j.read(CONV, regs=21)
+    context = passes.Context()
+    passes.optimize(tight, context=context)
+    assert sum(remark.done and remark.subject.startswith("mask") for remark in context.remarks) >= 3

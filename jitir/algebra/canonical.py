@@ -243,7 +243,7 @@ class Canonicalizer:
             result = self._bitwise(node)
         return self._opaque(node) if result is None else polys.reduced(result, type_)
 
-    def _flatten(self, node: Binary, by: int, parts: dict[Expr, int]) -> int:
+    def _flatten(self, node: Any, by: int, parts: dict[Expr, int]) -> int:
         """Gather the weighted parts of a tree of sums, and return its constant, so that its inner nodes need no
         value. One that is met a second time gets a value after all, so a shared DAG is not walked as a tree."""
         a, b, op, const = node.a, node.b, node.op, 0

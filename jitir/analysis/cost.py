@@ -24,7 +24,7 @@ from jitir.ir.expr import (
     span,
 )
 from jitir.ir.ops import COMPARES, DIVISIONS, Op, is_pack, is_unpack
-from jitir.ir.stmt import Alloc, For, If, Let, Stmt, StmtGroup, Store, Switch
+from jitir.ir.stmt import Alloc, Call, For, If, Let, Send, Stmt, StmtGroup, Store, Switch
 from jitir.ir.target import Target
 from jitir.ir.types import Type, ptr, s32, u32
 
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 LOOP_CONTROL = 3  # Add, compare and jump, on each trip.
 _MASK_LOGIC = 3  # Two masks meet in a general register, and the result goes back to a flag.
 _DIVIDE_BY_VARIABLE, _DIVIDE_BY_CONSTANT = 12, 4
-_MUL = Op.MUL  # A member of an enum is slow to look up.
+_ADD, _MUL = Op.ADD, Op.MUL  # A member of an enum is slow to look up.
 _HUGE = 1e30  # A shared DAG counts as a tree, which can outgrow a float.
 
 
@@ -60,6 +60,8 @@ def constant_lanes(expr: Expr) -> list[int] | None:
 
 def is_computed(node: Any) -> bool:
     """Whether an instruction makes the value, and so can put it straight where it is wanted."""
+    if node.__class__ is Binary:
+        return True
     while (node.__class__ is Cast and node.is_const) or (node.__class__ is Unary and node.type.is_bool):
         node = node.a
     if node.__class__ is Shuffle:
@@ -117,14 +119,15 @@ class CostModel:
             self._own[node] = self._priced(node)
         return self._own[node]
 
-    def expr(self, node: Expr) -> float:
+    def expr(self, node: Any) -> float:
         """The instructions of a whole expression. A shared operand counts each time that it occurs."""
         total = self._total
         if node in total:
             return total[node]
         if node.depth > SHALLOW:
             settle_operands(node, total, self.expr)
-        cost: float = self.own(node)
+        plain = node.__class__ is Binary and not node.summary & self.data.suspect  # It saves a call on most nodes.
+        cost: float = self._binary(node) if plain else self.own(node)
         for child in node.children:
             cost += total[child] if child in total else self.expr(child)
         cost = total[node] = cost if cost < _HUGE else _HUGE
@@ -132,9 +135,11 @@ class CostModel:
 
     def place(self, place: Place) -> float:
         """The instructions of one statement over a thread's whole run, without those inside it."""
-        stmt, cost = place.stmt, 0.0
+        stmt, cost, total = place.stmt, 0.0, self._total
         for expr in place.exprs:
-            cost += self._total[expr] if expr in self._total else self.expr(expr)
+            cost += total[expr] if expr in total else self.expr(expr)
+        if isinstance(stmt, (Call, Send)):
+            return cost * place.block.runs
         if isinstance(stmt, Store):
             if not self.data.holds_data(stmt.buffer):
                 value = self._total[stmt.value]
@@ -200,7 +205,10 @@ class CostModel:
         return self.issues(node.type.size) + too_long + (first is not None and not -(1 << 15) <= first < 1 << 15)
 
     def _binary(self, node: Binary) -> int:
-        op, type_, a, b = node.op, node.type, node.a, node.b
+        op, type_ = node.op, node.type
+        if type_ is s32 and op is _ADD:
+            return 1
+        a, b = node.a, node.b
         if type_.is_bool and op in COMPARES:
             return self.issues(node.operand_type.size)
         if type_.is_bool:

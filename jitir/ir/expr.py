@@ -624,23 +624,30 @@ def settle_operands(node: Expr, memo: Container[Expr], compute: Callable[[Expr],
 
 
 def postorder(roots: Iterable[Expr], done: Container[Expr] = ()) -> list[Expr]:
-    """Each distinct node once, operands first, without entering those in `done`. It does not recurse."""
-    order: list[Expr] = []
-    seen: set[Expr] = set()
-    parents: list[Expr] = []
-    stack = [iter(roots)]
-    while True:
-        for node in stack[-1]:
-            if node in seen or node in done:
-                continue
-            seen.add(node)
-            if node.children:
-                parents.append(node)
-                stack.append(iter(node.children))
-                break
-            order.append(node)
+    """Each distinct node once, operands first, without entering those in `done`. The stack stays short."""
+    order: dict[Expr, None] = {}
+    for root in roots:
+        if root.depth > SHALLOW:
+            _gather_deep(root, order, done)
+        elif root not in order and root not in done:
+            _gather(root, order, done)
+    return list(order)
+
+
+def _gather(node: Expr, order: dict[Expr, None], done: Container[Expr]) -> None:
+    for child in node.children:
+        if child not in order and child not in done:
+            _gather(child, order, done)
+    order[node] = None
+
+
+def _gather_deep(root: Expr, order: dict[Expr, None], done: Container[Expr]) -> None:
+    pending = [(root, False)]
+    while pending:
+        node, entered = pending.pop()
+        if node in order or node in done:
+            continue
+        if entered or node.depth <= SHALLOW:
+            _gather(node, order, done)
         else:
-            if not parents:
-                return order
-            stack.pop()
-            order.append(parents.pop())
+            pending += [(node, True), *[(child, False) for child in reversed(node.children)]]

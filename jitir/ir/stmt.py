@@ -129,7 +129,7 @@ def _as_operands(values: Iterable[Operand]) -> tuple[Expr, ...]:
 
 
 def as_optional_operands(values: Iterable[Operand | None]) -> tuple[Expr | None, ...]:
-    return tuple([value if value is None or isinstance(value, Expr) else as_expr(value) for value in values])
+    return tuple([value if isinstance(value, Expr) or value is None else as_expr(value) for value in values])
 
 
 def _check_mask(mask: Expr | None, lanes: int | None) -> None:

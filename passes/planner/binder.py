@@ -18,7 +18,7 @@ from jitir.analysis.registers import value_bytes
 from jitir.ir.expr import LOADS, SHALLOW, Binary, Buffer, Cast, Expr, Shuffle, Var, postorder
 from jitir.ir.stmt import Alloc, Let, Seq, Stmt, StmtGroup, Store
 from jitir.ir.types import ptr
-from jitir.passes.base import Context
+from jitir.passes.base import Context, Remark
 from jitir.passes.planner.placement import AllocScopes
 from jitir.passes.planner.room import Room
 from jitir.passes.planner.value_names import ValueNames
@@ -32,11 +32,22 @@ _NEVER = 1e-6  # The weight of code that ranges rule out, so that a shared DAG t
 
 @attrs.define(eq=False)
 class _Uses:
+    """It is never changed, so an operand with one use can share that of its parent."""
+
     runs: float
     first: Place
     last: Place
     copies: float = 0  # Extra instructions if the value comes from a let.
     essential: bool = False  # Its lanes are picked apart, which oneDNN's text allows only for a variable.
+
+    def joined(self, other: _Uses) -> _Uses:
+        return _Uses(
+            self.runs + other.runs if self.runs < _HUGE > other.runs else _HUGE,
+            other.first if other.first.at < self.first.at else self.first,
+            other.last if other.last.at > self.last.at else self.last,
+            self.copies + other.copies,
+            self.essential or other.essential,
+        )
 
 
 @attrs.define(eq=False)
@@ -71,7 +82,7 @@ class Binder:
             for expr in place.exprs
             if expr.depth > 1 + (expr.type is ptr)
         ]
-        self._order = postorder(expr for _, expr in self._roots)
+        self._order = postorder([expr for _, expr in self._roots])
         self._floors = self._latest_definitions()
         self._names = ValueNames(outline, policy.names, policy.floating)
 
@@ -79,11 +90,12 @@ class Binder:
         """For each node, the last statement that defines a symbol in it."""
         floors: dict[Expr, int] = {s: place.at for place in self.outline.places if (s := place.stmt.binds) is not None}
         for node in self._order:
-            floor = floors.get(node, -1)
-            for child in node.children:
-                if floors[child] > floor:
-                    floor = floors[child]
-            floors[node] = floor
+            if node not in floors:
+                floor = -1
+                for child in node.children:
+                    if floors[child] > floor:
+                        floor = floors[child]
+                floors[node] = floor
         return floors
 
     def bind(self, limit: int) -> Measured:
@@ -105,16 +117,9 @@ class Binder:
         return result
 
     def _remark(self, binding: Binding, done: bool, reason: str = "") -> None:
-        self.context.remark(
-            "hoist" if binding.hoisted else "share",
-            binding.name,
-            done,
-            saves=binding.saves,
-            holds=value_bytes(binding.node),
-            reason=reason,
-            loc=binding.uses.first.stmt.loc,
-            value=binding.node,
-        )
+        action, node, context = "hoist" if binding.hoisted else "share", binding.node, self.context
+        saves, holds, loc = binding.saves, value_bytes(node), binding.uses.first.stmt.loc
+        context.remarks.append(Remark(context.running, action, binding.name, done, saves, holds, reason, loc, node))
 
     def _cost(self, node: Any) -> float:
         """What each evaluation costs, with the operands that would not get a let of their own."""
@@ -138,24 +143,35 @@ class Binder:
         for place, expr in self._roots:
             runs, stmt = place.block.runs or _NEVER, place.stmt
             stored = isinstance(stmt, Store) and expr is stmt.value and not self.outline.data.holds_data(stmt.buffer)
-            _add(uses, expr, runs, place, place, runs * self.costs.move(expr.type) if stored else 0)
+            use = _Uses(runs, place, place, runs * self.costs.move(expr.type) if stored else 0)
+            uses[expr] = uses[expr].joined(use) if expr in uses else use
         bindings: dict[Expr, Binding] = {}
         for node in reversed(self._order):
             if not node.children:
                 continue
             use = uses[node]
-            runs, first, last = use.runs, use.first, use.last
             if self._is_candidate(node, use) and node not in refused and (binding := self._choose(node, use, allowed)):
                 bindings[node] = binding
-                runs, first, last = runs - binding.saved_runs, binding.before, binding.before
-            relabels = node.__class__ is Cast and not self.costs.own(node)
+                use = _Uses(use.runs - binding.saved_runs, binding.before, binding.before)
+            elif use.copies or use.essential:
+                use = _Uses(use.runs, use.first, use.last)
             for child in node.children:
                 if child.children:
-                    spread = child.type.lanes > 1 and node.type.bits == 64 > child.type.bits and child.is_const
-                    _add(uses, child, runs, first, last, runs if relabels or spread else 0)
-                    if node.__class__ is Shuffle and child.type.lanes > 1:
-                        uses[child].essential = True
+                    own = (
+                        use
+                        if node.__class__ is Binary and child.type.lanes == 1
+                        else self._as_operand(node, child, use)
+                    )
+                    uses[child] = uses[child].joined(own) if child in uses else own
         return bindings
+
+    def _as_operand(self, node: Expr, child: Expr, use: _Uses) -> _Uses:
+        is_vector = child.type.lanes > 1
+        relabels = node.__class__ is Cast and not self.costs.own(node)
+        spread = is_vector and node.type.bits == 64 > child.type.bits and child.is_const
+        return _Uses(
+            use.runs, use.first, use.last, use.runs * (relabels or spread), is_vector and node.__class__ is Shuffle
+        )
 
     def _is_candidate(self, node: Expr, use: _Uses) -> bool:
         """A quick test, which most nodes fail: they are evaluated once, and cannot leave their block."""
@@ -271,19 +287,6 @@ def _over(node: Expr, children: tuple[Expr, ...]) -> Expr:
     if isinstance(value, Cast) and value.type.is_bool and isinstance(value.a, Cast) and value.a.a.type is value.type:
         return value.a.a  # A mask that got no let need not be packed.
     return value
-
-
-def _add(uses: dict[Expr, _Uses], node: Expr, runs: float, first: Place, last: Place, copies: float) -> None:
-    use = uses.get(node)
-    if use is None:
-        uses[node] = _Uses(runs, first, last, copies)
-        return
-    use.runs = use.runs + runs if use.runs < _HUGE else _HUGE
-    use.copies += copies
-    if first.at < use.first.at:
-        use.first = first
-    if last.at > use.last.at:
-        use.last = last
 
 
 def _in_scope_order(lets: list[tuple[Stmt, int]], allocs: list[tuple[Buffer, int]]) -> list[Stmt]:

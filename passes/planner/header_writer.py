@@ -10,8 +10,7 @@ from jitir.ir.expr import Buffer, Expr, Ptr
 from jitir.ir.stmt import Stmt
 from jitir.ir.types import Type, s32
 from jitir.passes.planner.header_stores import HeaderStores, Held, Point, Values
-from jitir.passes.planner.slot_budget import header_bytes
-from jitir.passes.planner.slots import Slot, Visit
+from jitir.passes.planner.slots import Slot, Visit, header_bytes
 from jitir.passes.planner.steps import Field, Loop, Nest, Step
 
 WriteBody = Callable[[list[Step]], list[Stmt]]

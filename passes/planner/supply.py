@@ -14,6 +14,7 @@ from jitir.ir.expr import Expr
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Let, Seq
 from jitir.passes.base import Context
+from jitir.passes.collector import collector_paused
 from jitir.passes.planner.binder import Binder, Policy
 from jitir.passes.planner.counters import rescale_counters
 from jitir.passes.planner.emit import Emitter
@@ -39,6 +40,7 @@ class Features:
     carry: bool = False  # Update addresses in place from trip to trip, and rescale counters.
 
 
+@collector_paused()
 def planned(kernel: Kernel, context: Context, features: Features) -> Kernel:
     before = context.measure(kernel)
     return context.keep_if_better(before, attempts(before.outline, before.limit, features, context))

@@ -7,7 +7,7 @@ from typing import Any
 from zlib import crc32
 
 from jitir.analysis.outline import Outline
-from jitir.ir.expr import GRID_VARS, SHALLOW, Binary, Cast, Expr, Symbol, settle_operands
+from jitir.ir.expr import GRID_VARS, SHALLOW, Binary, Cast, Expr, Imm, Symbol, Var, settle_operands
 from jitir.ir.ops import Op, is_pack
 from jitir.text.names import FreshNames
 
@@ -23,8 +23,9 @@ class ValueNames:
         self._given = given
         self._names: dict[Expr, str] = {}
         self._digests: dict[Expr, int] = {}
-        taken: list[Any] = [place.stmt.binds for place in outline.places] + [p.symbol for p in outline.kernel.params]
-        self._fresh = FreshNames(symbol.name for symbol in (*taken, *others, *GRID_VARS) if symbol is not None)
+        taken: list[Any] = [*others, *GRID_VARS, *(param.symbol for param in outline.kernel.params)]
+        taken += [place.stmt.binds for place in outline.places]
+        self._fresh = FreshNames([symbol.name for symbol in taken if symbol is not None])
 
     def of(self, node: Expr) -> str:
         if node not in self._names:
@@ -35,15 +36,19 @@ class ValueNames:
             self._names[node] = self._fresh(name)
         return self._names[node]
 
-    def _digest(self, node: Expr) -> int:
+    def _digest(self, node: Any) -> int:
         digests = self._digests
         if node.depth > SHALLOW:
             settle_operands(node, digests, self._digest)
         if node.__class__ is Binary:
             digest = _OP_DIGESTS[node.op]
+        elif node.__class__ is Imm:
+            digest = node.bits % _PRIME
+        elif node.__class__ is Var:
+            digest = crc32(ascii(node.name).encode())
         else:
-            fields = [getattr(node, field, "") for field in ("name", "bits", "indices", "axis")]
-            digest = crc32(f"{getattr(node, 'op', node.type)}{fields}".encode())
+            fields = [getattr(node, field, "") for field in ("name", "indices", "axis")]
+            digest = crc32(f"{getattr(node, 'op', node.type)}{fields!a}".encode())
         for child in node.children:
             digest = (digest * _MIX + (digests[child] if child in digests else self._digest(child))) % _PRIME
         digests[node] = digest

@@ -1,1 +1,1 @@
-"""Benchmarks. Each module runs as `python -m jitir.tools.bench.NAME`."""
+"""Benchmarks. `jitir bench` runs those against peers; `backends`, `dots` and `page` run with `python -m`."""

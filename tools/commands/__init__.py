@@ -9,4 +9,5 @@ COMMANDS = {
     "explain": "show each decision of the optimiser, and each refusal",
     "sweep": "tabulate overhead and peak against the register budget",
     "emit": "print a kernel as C, OpenCL C or CUDA",
+    "bench": "time jitir beside other Python IR frameworks",
 }
