@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 import attrs
+import numpy as np
 
 from jitir.errors import RunError, StepLimitError
+from jitir.interp.memory import Memory
 from jitir.interp.program import Program
-from jitir.interp.samples import Sample, named_inputs, realised, samples
+from jitir.interp.samples import Sample, named_inputs, realised, samples, validated
 from jitir.interp.thread import Thread
-from jitir.ir.expr import Buffer, Symbol
+from jitir.ir.expr import GRID_VARS, Buffer, Expr, Space, Symbol
 from jitir.ir.kernel import Kernel
 
 SAMPLES = 12
@@ -56,37 +58,69 @@ def check(
     """
     first, second = Program(before), Program(after)
     names, other_names = named_inputs(before), named_inputs(after)
+    names |= {name: symbol for name, symbol in other_names.items() if symbol in GRID_VARS and name not in names}
     result = CheckResult()
     for name, symbol in other_names.items():
         if name not in names or names[name].type is not symbol.type:
             result.difference = f"{name}.{symbol.type} is not an input of the first kernel"
             return result
-    for sample in samples(first, count, seed) if inputs is None else inputs:
-        old, old_error = _traced(first, sample, names, max_steps)
-        too_long = isinstance(old_error, StepLimitError)
-        if old_error and not too_long:
-            result.failed, result.failure = result.failed + 1, result.failure or str(old_error)
+    given = None if inputs is None else [validated(before, sample, names) for sample in inputs]
+    for sample in samples(first, count, seed, names) if given is None else given:
+        old = _Run(first, sample, names, max_steps, crowded=True)
+        if old.failed and old.waited:  # It may rely on what it left in shared memory.
+            old = _Run(first, sample, names, max_steps, crowded=False)
+        if old.failed:
+            result.failed, result.failure = result.failed + 1, result.failure or str(old.error)
             continue
+        too_long = old.error is not None
         # A rewrite may run more statements than its input, so the second kernel gets more room.
-        new, new_error = _traced(second, sample, other_names, max_steps if too_long else max_steps + 8 * old.steps)
-        found = _difference(old, new, too_long or new_error is not None)
-        if found is None and new_error and not too_long:
-            found = f"only the second kernel fails: {new_error}"
+        new = _Run(second, sample, other_names, max_steps if too_long else max_steps + 8 * old.steps, old.crowded)
+        found = _difference(old, new, too_long or new.error is not None)
+        if found is None and new.error and not too_long:
+            found = f"only the second kernel fails: {new.error}"
         if found:
-            shown = (f"{n}={v:#x}" if isinstance(names[n], Buffer) else f"{n}={v}" for n, v in sample.items())
-            result.difference, result.sample = f"{found}\n  with {', '.join(shown) or 'no inputs'}", sample
+            result.difference, result.sample = f"{found}\n  with {_shown(sample, names)}", sample
             return result
         result.truncated += too_long
         result.compared += not too_long
     return result
 
 
-def _traced(program: Program, sample: Sample, names: dict[str, Symbol], steps: int) -> tuple[Thread, RunError | None]:
-    thread = Thread(trace=True, max_steps=steps)
-    try:
-        return program.run(thread, realised(program, sample, names)), None
-    except RunError as error:
-        return thread, error
+class _Run(Thread):
+    """One traced run. If it is `crowded`, other threads change SLM and global memory while it waits at a barrier."""
+
+    def __init__(self, program: Program, sample: Sample, names: dict[str, Symbol], steps: int, crowded: bool) -> None:
+        super().__init__(trace=True, max_steps=steps)
+        self.crowded, self.waited = crowded, False
+        self.error: RunError | None = None
+        self._shared: dict[Expr, Memory] = {}
+        try:
+            inputs = realised(program, sample, names)
+            self._shared = {buffer: inputs[buffer].memory for buffer in program.kernel.buffers}
+            with np.errstate(all="ignore"):
+                for _ in program.start(self, inputs):
+                    self.waited = True
+                    for memory in self._shared.values() if crowded else ():
+                        memory.scramble(len(self.events))
+        except RunError as error:
+            self.error = error
+
+    @property
+    def failed(self) -> bool:
+        return self.error is not None and not isinstance(self.error, StepLimitError)
+
+    def allocate(self, buffer: Buffer) -> Memory:
+        memory = super().allocate(buffer)
+        if buffer.space is Space.SLM:
+            self._shared[buffer] = memory
+        return memory
+
+
+def _shown(sample: Sample, names: dict[str, Symbol]) -> str:
+    """Without the grid variables that neither kernel reads."""
+    unread = {str(symbol.name) for symbol in GRID_VARS if isinstance(symbol, Symbol)} - names.keys()
+    items = [(name, value) for name, value in sample.items() if name not in unread]
+    return ", ".join(f"{n}={v:#x}" if isinstance(names.get(n), Buffer) else f"{n}={v}" for n, v in items) or "no inputs"
 
 
 def _difference(old: Thread, new: Thread, prefix_only: bool) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import re
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -11,24 +12,39 @@ import numpy as np
 
 from jitir.analysis.intervals import Range, spaced
 from jitir.analysis.ranges import Ranges
+from jitir.errors import UsageError
 from jitir.interp.arguments import declared_extents, scalar_value
 from jitir.interp.memory import Pointer, VirtualMemory, dense_strides, elements_spanned
 from jitir.interp.program import Program
-from jitir.ir.expr import GRID_VARS, Buffer, Expr, Symbol, grid_var
+from jitir.ir.expr import GRID_VARS, Buffer, Expr, Symbol, Var, grid_var
 from jitir.ir.kernel import Kernel, Param
+from jitir.ir.types import s32, u8, u64
 from jitir.ir.walk import free_vars
 from jitir.text.names import FreshNames
 
-Sample = dict[str, Any]  # By name: the value of each scalar, and the address of each buffer.
+# By name: the value of each scalar, and the address of each buffer. It may also give the extents that a buffer
+# does not declare, and bytes of its contents.
+Sample = dict[str, Any]
 
+UNBOUNDED = 1 << 62  # The bytes on either side of a buffer that declares no shape.
 _SPECIAL_FLOATS = (0.0, -0.0, 1.0, -1.0, 0.1, 2.0**24, -(2.0**24), float("inf"), float("nan"))
 _SMALL = 40
-_UNBOUNDED = 1 << 62
+_MAX_OPEN_SIZE = 8
+_BYTE_KEY = re.compile(r"(.+)\[(-?[0-9]+)\]")
 
 
-def named_inputs(kernel: Kernel) -> dict[str, Symbol]:
-    """The parameters, and the grid variables that the kernel reads."""
-    symbols = [param.symbol for param in kernel.params] + [s for s in free_vars(kernel) if s in GRID_VARS]
+def extent_key(kind: str, buffer: str, axis: int) -> str:
+    return f"{kind}({buffer}, {axis})"
+
+
+def byte_key(buffer: str, offset: int) -> str:
+    return f"{buffer}[{offset}]"
+
+
+def named_inputs(kernel: Kernel, whole_grid: bool = False) -> dict[str, Symbol]:
+    """The parameters, and the grid variables that the kernel reads, or else all of them."""
+    grid = [symbol for symbol in (GRID_VARS if whole_grid else free_vars(kernel)) if symbol in GRID_VARS]
+    symbols: list[Any] = [param.symbol for param in kernel.params] + grid
     fresh = FreshNames(())
     return {fresh(symbol.name): symbol for symbol in symbols}
 
@@ -55,15 +71,31 @@ def _address(align: int, number: int, rng: random.Random) -> int:
     return address - address % align
 
 
-def samples(program: Program, count: int, seed: int) -> Iterator[Sample]:
+def _open_extents(param: Param, name: str, number: int, rng: random.Random) -> Sample:
+    """The sizes and strides that a buffer leaves to its caller. In every other sample its elements lie apart."""
+    buffer, extents = param.symbol, Sample()
+    assert isinstance(buffer, Buffer)
+    for axis in range(buffer.rank if buffer.elem else 0):
+        if not param.shape or param.shape[axis] is None:
+            extents[extent_key("size", name, axis)] = rng.randint(1, _MAX_OPEN_SIZE)
+        if number % 2 and (not param.strides or param.strides[axis] is None):
+            extents[extent_key("stride", name, axis)] = rng.randint(2, 3) * _SMALL ** (buffer.rank - 1 - axis)
+    return extents
+
+
+def samples(
+    program: Program, count: int, seed: int, names: dict[str, Symbol] | None = None, fixed: Sample | None = None
+) -> Iterator[Sample]:
+    """Values for `names`, which are by default the inputs that the kernel reads. Parameters may be `fixed`."""
     kernel, rng = program.kernel, random.Random(seed)
-    ranges, names = Ranges(kernel), named_inputs(kernel)
-    aligns = {param.symbol: param.align for param in kernel.params}
+    ranges, names = Ranges(kernel), named_inputs(kernel) if names is None else names
+    params = {param.symbol: param for param in kernel.params}
     for number in range(count):
         sample: Sample = {}
         for name, symbol in names.items():
             if isinstance(symbol, Buffer):
-                sample[name] = _address(aligns[symbol], number, rng)
+                sample[name] = _address(params[symbol].align, number, rng)
+                sample |= _open_extents(params[symbol], name, number, rng)
                 continue
             lanes = [
                 rng.choice((rng.choice(_SPECIAL_FLOATS), rng.uniform(-4, 4)))
@@ -72,8 +104,25 @@ def samples(program: Program, count: int, seed: int) -> Iterator[Sample]:
                 for _ in range(symbol.type.lanes)
             ]
             sample[name] = lanes if len(lanes) > 1 else lanes[0]
+        sample |= fixed or {}
         _fit_to_grid(program, sample, names, number, rng)
         yield sample
+
+
+def validated(kernel: Kernel, sample: Sample, names: dict[str, Symbol]) -> Sample:
+    """Raises `UsageError` unless the sample has each input, and each parameter is in its range."""
+    params = {param.symbol: param for param in kernel.params}
+    if missing := [name for name in names if name not in sample]:
+        raise UsageError(f"the inputs lack {', '.join(missing)}")
+    for name, value in sample.items():
+        symbol = names.get(name)
+        if isinstance(symbol, Var) and symbol in params:
+            scalar_value(params[symbol], value)
+        else:
+            type_ = u64 if isinstance(symbol, Buffer) else u8 if _BYTE_KEY.fullmatch(name) else s32
+            if symbol is not None or not name.isidentifier():
+                scalar_value(Param(Var(name, type_), (0, type_.hi)), value)
+    return sample
 
 
 def _fit_to_grid(program: Program, sample: Sample, names: dict[str, Symbol], number: int, rng: random.Random) -> None:
@@ -99,20 +148,29 @@ def realised(program: Program, sample: Sample, names: dict[str, Symbol]) -> dict
     for name, symbol in names.items():
         given = sample[name]
         if isinstance(symbol, Buffer):
-            seed = given + zlib.crc32(name.encode())
-            shape = [1 + (seed >> 3 * axis) % 8 for axis in range(symbol.rank)]
-            memory = VirtualMemory(name, given, seed)
-            inputs[symbol] = Pointer(memory, 0, -_UNBOUNDED, _UNBOUNDED, shape, dense_strides(shape))
+            shape = [sample.get(extent_key("size", name, axis), 1) for axis in range(symbol.rank)]
+            memory = VirtualMemory(name, given, given + zlib.crc32(name.encode()))
+            inputs[symbol] = Pointer(memory, 0, -UNBOUNDED, UNBOUNDED, shape, _strides(sample, name, shape))
         else:
             inputs[symbol] = np.int32(given) if symbol in GRID_VARS else scalar_value(Param(symbol), given)
+    for key, value in sample.items():
+        if (match := _BYTE_KEY.fullmatch(key)) and isinstance(names.get(match[1]), Buffer):
+            offset = int(match[2])
+            inputs[names[match[1]]].memory.write(range(offset, offset + 1), np.array([value], np.uint8))
     for param in program.kernel.params:
         if (param.shape or param.strides) and isinstance(param.symbol, Buffer) and param.symbol.elem:
             pointer, extents = inputs[param.symbol], list(declared_extents(program, param, inputs))
             for kind, axis, value in extents:
-                (pointer.shape if kind == "size" else pointer.strides)[axis] = min(max(value, 0), (1 << 31) - 1)
+                (pointer.shape if kind == "size" else pointer.strides)[axis] = min(max(value, 0), s32.hi)
                 if kind == "size":
-                    pointer.strides = [min(stride, (1 << 31) - 1) for stride in dense_strides(pointer.shape)]
+                    pointer.strides = _strides(sample, pointer.memory.name, pointer.shape)
             if param.shape and None not in param.shape:
                 pointer.first = 0
                 pointer.limit = elements_spanned(pointer.shape, pointer.strides) * param.symbol.elem.size
     return inputs
+
+
+def _strides(sample: Sample, name: str, shape: list[int]) -> list[int]:
+    """Those that the sample does not give are dense."""
+    dense = enumerate(dense_strides(shape))
+    return [min(sample.get(extent_key("stride", name, axis), stride), s32.hi) for axis, stride in dense]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
+from jitir.errors import UsageError
 from jitir.ir.expr import Binary, Buffer, Cast, Expr, Imm, Load, Select, Shuffle, Ternary, Var, cast
 from jitir.ir.make import broadcast, lane, maximum, vector
 from jitir.ir.ops import Op, packed_type
@@ -13,6 +14,9 @@ from jitir.ir.types import Type, bool_, f32, s8, s16, s32, s64, u8, u16, u32, u6
 Choose = Callable[[int], int]  # Gives a number from 0 up to, but not including, its argument.
 _Item = TypeVar("_Item")
 
+FEATURES = frozenset(
+    {"loops", "branches", "groups", "masks", "headers", "sends_2d", "counters", "memory", "floats", "grid", "dags"}
+)
 INT_TYPES = (s32, u32, s64, u64, u16, s16, u8, s8)
 _SMALL = (1, 2, 3, 0, -1, 4, 7, 8, -3, 16, 32, 38)
 _STRIDES = (4, 1, 64, 2, -1, 256, 1024, -64, 58368, 175104, 1 << 20, 1 << 30, 50000)
@@ -20,15 +24,23 @@ _EXTREMES = (s32.hi, s32.lo, 1 << 30, 65535, 65536, -32769, u32.hi, 1 << 40, s64
 _DIVISORS = (2, 4, 3, 1, 7, 16, -2)
 _COMPARES = (Op.LT, Op.GE, Op.EQ, Op.LE, Op.GT, Op.NE)
 _OTHER_OPS = (Op.MIN, Op.MAX, Op.AND, Op.SHL, Op.SHR, Op.OR, Op.XOR)
+_DAG_DEPTH = 45
 _FLOATS = (1.0, 2.0**24, -(2.0**24), 0.0, -0.0, 0.1)
+
+
+def known_features(features: Iterable[str]) -> frozenset[str]:
+    chosen = frozenset([features] if isinstance(features, str) else features)
+    if unknown := sorted(chosen - FEATURES):
+        raise UsageError(f"unknown feature {unknown[0]!r}; the choices are {', '.join(sorted(FEATURES))}")
+    return chosen
 
 
 class ExprMaker:
     """`values` and `readable` hold what is in scope. Expressions are often made again, to give passes
     something to share."""
 
-    def __init__(self, choose: Choose) -> None:
-        self.choose = choose
+    def __init__(self, choose: Choose, features: Iterable[str] = FEATURES) -> None:
+        self.choose, self.features = choose, known_features(features)
         self.values: list[Expr] = []
         self.readable: list[Buffer] = []
 
@@ -98,6 +110,14 @@ class ExprMaker:
             made = Cast(self.pick((u16, u32)), self.mask(self.pick((1, 8)), depth - 1))
         return self._remember(made)
 
+    def dag(self) -> Expr:
+        """Few nodes, but far too many paths to walk as a tree."""
+        earlier, later = self.index(0), self.index(0)
+        op = self.pick((Op.MUL, Op.ADD, Op.XOR))
+        for _ in range(_DAG_DEPTH):
+            earlier, later = later, Binary(op, later, earlier)
+        return later
+
     def ramp(self, lanes: int) -> Expr:
         start, step, repeat = self.pick((0, 32, -4)), self.pick((1, 4, 8, -1, 512)), self.pick((1, 2))
         return vector(start + step * (at // repeat) for at in range(lanes))
@@ -131,12 +151,13 @@ class ExprMaker:
             return Binary(self.pick((Op.OR, Op.OR, Op.XOR)), self.mask(lanes, depth - 1), self.mask(lanes, depth - 1))
         if kind == 10:
             return -self.mask(lanes, depth - 1)
-        if kind == 11:
+        if kind == 11 and lanes <= u32.bits:
             bits = self._known(lambda type_: type_ is packed_type(lanes))
             packed = Cast(packed_type(lanes), self.mask(self.pick((1, lanes)), depth - 1))
             return Cast(bool_.x(lanes), packed if bits is None else bits & packed if self.choose(2) else bits)
         if kind == 12 and lanes > 1:
-            return vector(Imm(at < self.choose(lanes)) for at in range(lanes))
+            enabled = self.choose(lanes)
+            return vector(Imm(at < enabled) for at in range(lanes))
         return self._remember(self._bounds(lanes, kind))
 
     def _bounds(self, lanes: int, kind: int) -> Expr:
@@ -158,4 +179,5 @@ class ExprMaker:
         if kind < 3:
             known = self._known(lambda type_: type_ is f32) if kind else None
             return Cast(f32, self.leaf()) if kind == 2 else Imm(self.pick(_FLOATS)) if known is None else known
-        return Binary(self.pick((Op.ADD, Op.ADD, Op.MUL, Op.SUB, Op.MAX)), self.real(depth - 1), self.real(depth - 1))
+        op = self.pick((Op.ADD, Op.ADD, Op.ADD, Op.MUL, Op.SUB, Op.MAX, Op.DIV))
+        return Binary(op, self.real(depth - 1), self.real(depth - 1))

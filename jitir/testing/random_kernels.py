@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from jitir.analysis.registers import peak_bytes
-from jitir.ir.expr import LOADS, Buffer, Cast, Expr, Imm, Load, Ptr, Space, Var, cast
+from jitir.ir.expr import LOADS, Buffer, Cast, Dim, Expr, Imm, Load, Ptr, Space, Var, cast
 from jitir.ir.kernel import Kernel, Param
-from jitir.ir.make import broadcast
+from jitir.ir.make import broadcast, group_id, thread_id
 from jitir.ir.message import lanes_message, message_named
 from jitir.ir.ops import packed_type
-from jitir.ir.stmt import Alloc, Call, For, If, Let, Send, Stmt, StmtGroup, Store, Switch
-from jitir.ir.target import Xe2, XeHPC, XeHPG
+from jitir.ir.stmt import Alloc, Call, For, If, Let, Send, Stmt, StmtGroup, Store, Switch, View
+from jitir.ir.target import Target, Xe2, XeHPC, XeHPG
 from jitir.ir.types import s32, s64, u8, u16, u32, u64
-from jitir.testing.random_exprs import Choose, ExprMaker
+from jitir.testing.random_exprs import FEATURES, Choose, ExprMaker
+
+StatementMaker = Callable[["KernelMaker"], Iterable[Stmt]]
 
 _INPUTS = (
     (s32, (0, 7)),
@@ -32,22 +34,40 @@ _INPUTS = (
 )
 _MAX_DEPTH = 3
 _DATA_BYTES = 128
+_TABLE_ITEMS = 4
+_SPARE_REGISTERS = (100, 0, -1, 1, -1, 4, -1, 100, -1)  # Beside those that the kernel needs as it is.
+
+
+def random_target(choose: Choose, kernel: Kernel) -> Target:
+    """A machine whose budget is roomy for the kernel, or tight, or just too small."""
+    target = (Xe2, XeHPG, XeHPC)[choose(3)]
+    needed = -(-peak_bytes(kernel.with_target(target)) // target.grf_bytes)
+    return target.overridden(regs=target.reserved + max(needed + _SPARE_REGISTERS[choose(len(_SPARE_REGISTERS))], 0))
 
 
 class KernelMaker(ExprMaker):
-    def __init__(self, choose: Choose, size: int) -> None:
-        super().__init__(choose)
+    """`size` limits the steps, each of which makes a few statements. `extra` are more ways to make a step."""
+
+    def __init__(
+        self, choose: Choose, size: int, features: Iterable[str] = FEATURES, extra: Sequence[StatementMaker] = ()
+    ) -> None:
+        super().__init__(choose, features)
         self.left = size
-        self.count = 0
+        self.depth = self.count = 0
         self.out, self.src = Buffer("out", 0, Space.GLOBAL), Buffer("src", 0, Space.GLOBAL)
+        self.table = Buffer("table", 0, Space.GLOBAL, s32)
         self.slm, self.data = Buffer("slm", 1024, Space.SLM), Buffer("data", _DATA_BYTES)
         self.counters: list[Buffer] = []
         self.headers: list[Buffer] = []
         self.addresses: list[Expr] = []
+        self.send_masks: list[Expr] = []
+        self._flat = [make for feature, make in _FLAT if feature is None or feature in self.features] + [*extra] * 2
+        self._nested = [make for feature, make in _NESTED if feature in self.features]
 
     def name(self, stem: str) -> str:
+        """Now and then it repeats a name, or takes one that a pass might give to a temporary."""
         self.count += 1
-        return stem if self.chance(8) else f"{stem}{self.count}"
+        return self.pick((stem, f"t{self.count}")) if self.chance(8) else f"{stem}{self.count}"
 
     def kernel(self) -> Kernel:
         params = []
@@ -56,72 +76,83 @@ class KernelMaker(ExprMaker):
             align = 2 if self.chance(6) else 1
             params.append(Param(Var(f"x{number}", type_), bounds, align))
         self.values += [param.symbol for param in params]
-        body = [Alloc(self.slm), Alloc(self.data), *self.block(0, self.left), Call("use", [self.data])]
-        kernel = Kernel("random", [*params, self.out, self.src], body, self.pick((Xe2, XeHPG, XeHPC)))
-        spare = self.pick((100, 0, 1, 2, 4, -1))
-        return kernel.with_target(regs=16 + max(-(-peak_bytes(kernel) // kernel.target.grf_bytes) + spare, 0))
+        params += [Param(self.out), Param(self.src), Param(self.table, shape=[_TABLE_ITEMS], strides=[1])]
+        on_grid = "grid" in self.features and self.chance(4)
+        with self.scope():
+            self.values += [group_id(0), thread_id(0)] * on_grid
+            body = [Alloc(self.slm), Alloc(self.data), *self._body()]
+        threads, grid = ((8, 1, 1), (self.pick((5, 1, 1000)), 1, 1)) if on_grid else ((1, 1, 1), ())
+        kernel = Kernel("random", params, body, threads=threads, grid=grid)
+        return kernel.with_target(random_target(self.choose, kernel))
+
+    def _body(self) -> list[Stmt]:
+        """As in real kernels, a few indices are computed first and stay live to the end."""
+        lets = [Let(Var(self.name("v"), value.type), value) for value in (self.index(0) for _ in range(self.choose(3)))]
+        self.values += [let.var for let in lets]
+        return [*lets, *self.block(max(self.left, 1)), Call("use", [self.data, *(let.var for let in lets)])]
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        lists: tuple[list[Any], ...] = (self.values, self.readable, self.counters, self.headers, self.addresses)
+        """What is made inside is forgotten afterwards."""
+        lists: list[list[Any]] = [self.values, self.readable, self.counters, self.headers]
+        lists += [self.addresses, self.send_masks]
         marks = [len(items) for items in lists]
         yield
         for items, mark in zip(lists, marks):
             del items[mark:]
 
-    def block(self, depth: int, most: int = 5) -> list[Stmt]:
-        simple: list[Callable[[], list[Stmt]]] = [
-            self.store,
-            self.let,
-            self.block_sends,
-            self.scattered_send,
-            self.sends_2d,
-            self.counter,
-            self.moving_header,
-            self.block_sends,
-            self.data_work,
-        ]
-        nested = [self.loop, self.loop, self.group, self.loop, self.branch] if depth < _MAX_DEPTH else []
+    def block(self, most: int = 5) -> list[Stmt]:
+        makers = self._flat + (self._nested if self.depth < _MAX_DEPTH else [])
         stmts: list[Stmt] = []
+        self.depth += 1
         with self.scope():
             for _ in range(1 + self.choose(most)):
                 if self.left <= 0:
                     break
                 self.left -= 1
-                kind = self.choose(len(simple) + len(nested))
-                stmts += simple[kind]() if kind < len(simple) else nested[kind - len(simple)](depth + 1)
+                stmts += self.pick(makers)(self)
+        self.depth -= 1
         return stmts
 
     def let(self) -> list[Stmt]:
+        """A let, often with a use straight after it."""
         lanes = self.pick((1, 1, 8))
-        value = self.pick(
-            (
-                self.integer,
-                self.index,
-                lambda: self.lanes(8),
-                lambda: self.mask(lanes),
-                lambda: Cast(packed_type(lanes), self.mask(lanes)),
-                self.real,
-                self.leaf,
-            )
-        )()
+        makers: list[Callable[[], Expr]] = [self.integer, self.index, lambda: self.lanes(8), self.leaf]
+        if "masks" in self.features:
+            makers += [lambda: self.mask(lanes), lambda: Cast(packed_type(lanes), self.mask(lanes))]
+        if "floats" in self.features:
+            makers.append(self.real)
+        if "dags" in self.features and self.chance(20):
+            value = self.dag()
+            return [Store(self.out, 0, value)]
+        value = self.pick(makers)()
         type_ = s64 if value.is_const and value.type is s32 and self.choose(2) else value.type
         let = Let(Var(self.name("v"), type_), value)
-        self.values.append(let.var)
-        return [let]
+        self.values += [let.var] * 2
+        return [let, *self.store()] if self.choose(2) else [let]
 
     def optional_mask(self, lanes: int) -> Expr | None:
-        return self.mask(lanes) if self.choose(3) else None
+        """Often one that an earlier send had, or that and one more condition."""
+        if "masks" not in self.features or not self.choose(3):
+            return None
+        earlier = [mask for mask in self.send_masks if mask.type.lanes == lanes]
+        if earlier and self.choose(2):
+            return self.pick(earlier) & self.mask(lanes, 0) if self.chance(3) else self.pick(earlier)
+        self.send_masks.append(self.mask(lanes))
+        return self.send_masks[-1]
 
     def store(self) -> list[Stmt]:
         lanes = self.pick((1, 1, 8))
-        value = self.real() if lanes == 1 and self.chance(6) else self.integer() if lanes == 1 else self.lanes(lanes)
-        mask = self.mask(lanes) if self.chance(3) else None
+        if lanes == 1:
+            value = self.real(3) if "floats" in self.features and self.chance(5) else self.integer()
+        else:
+            value = self.lanes(lanes)
+        mask = self.optional_mask(lanes) if self.choose(2) else None
         offset = cast(s32, self.index(0)) if self.choose(2) else Imm(0)
         return [Store(self.out, offset, value, mask=mask, fill=self.chance(4))]
 
     def data_work(self) -> list[Stmt]:
-        kind = self.choose(5)
+        kind = self.choose(7)
         if kind == 0:
             return [Call("mul", [Ptr(self.data, 0), self.leaf()], self.pick(("", "{Atomic}")))]
         if kind == 1:
@@ -130,9 +161,23 @@ class KernelMaker(ExprMaker):
             self.readable.append(self.pick((self.data, self.src, self.out)))
             return [Store(self.readable[-1], 0, cast(s32, self.leaf()))]
         if kind == 3:
-            return [Call("barrier")]
+            shared = self.pick((self.slm, self.src))
+            return [Call("barrier"), Store(self.out, 0, Load(s32, shared) + cast(s32, self.index(0)))]
+        if kind == 4:
+            return self._table_lookup()
         message = lanes_message(self.pick(("load", "store", "atomic_add")), s32.x(8), fills=not self.chance(3))
         return [Send(message, self.src, cast(s32.x(8), self.lanes(8)), self.data, self.optional_mask(8))]
+
+    def _table_lookup(self) -> list[Stmt]:
+        """A load that is in bounds only under its guard, or through a view."""
+        index = cast(s32, self.leaf())
+        if self.choose(2):
+            part = Buffer(self.name("part"), 0, Space.GLOBAL, s32)
+            last = Load(s32, part, (Dim(part, 0) - 1) * 4)
+            return [View(part, self.table, index & 1, [2]), Store(self.out, 0, last)]
+        if "branches" not in self.features:
+            return [Store(self.out, 0, Load(s32, self.table, index % _TABLE_ITEMS * 4))]
+        return [If((index >= 0) & (index < _TABLE_ITEMS), Store(self.out, 0, Load(s32, self.table, index * 4)))]
 
     def address(self) -> Expr:
         """A global address, often a constant away from an earlier one."""
@@ -146,18 +191,18 @@ class KernelMaker(ExprMaker):
     def send(self, name: str, header: Expr, mask: Expr | None, memory: Buffer | None = None) -> Send:
         op = self.pick(("load", "prefetch", "store"))
         data = None if op == "prefetch" else Ptr(self.data, 0)
+        name += ".nofill" * (op == "load" and self.chance(4))
         return Send(message_named(op + name), self.src if memory is None else memory, header, data, mask, (None,) * 3)
 
     def block_sends(self) -> list[Stmt]:
         stmts: list[Stmt] = []
-        mask, local = self.optional_mask(self.pick((1, 1, 8))), self.chance(4)
+        lanes, local = self.pick((1, 1, 8)), self.chance(4)
         offset = self.index() if local else None
         for number in range(1 + self.choose(3)):
             header = Buffer(self.name("h"), 32)
             value = cast(u64, self.address()) if offset is None else cast(u32, offset + 64 * number)
-            send = self.send(".owordx4", header, mask, self.slm if local else None)
+            send = self.send(".owordx4", header, self.optional_mask(lanes), self.slm if local else None)
             stmts += [Alloc(header), Store(header, 0, value), send]
-            mask = mask & self.mask(mask.type.lanes, 0) if mask is not None and self.chance(3) else mask
         return stmts
 
     def scattered_send(self) -> list[Stmt]:
@@ -166,26 +211,16 @@ class KernelMaker(ExprMaker):
         parts, header = 1 + self.choose(2), Buffer(self.name("h"), 128)
         base, ramp = broadcast(self.address(), 8), self.ramp(8)
         stores = [Store(header, 64 * part, cast(u64.x(8), base + (ramp + 32 * part))) for part in range(parts)]
-        return [
-            Alloc(header),
-            *stores,
-            self.send(f".dwordx{8 * parts}", header, self.optional_mask(8 * parts)),
-        ]
+        return [Alloc(header), *stores, self.send(f".dwordx{8 * parts}", header, self.optional_mask(8 * parts))]
 
     def sends_2d(self) -> list[Stmt]:
         stmts: list[Stmt] = []
         address, x, y, mask = self.address(), self.index(0), self.index(0), self.optional_mask(1)
         op = self.pick(("load", "prefetch", "store"))
-        for number in range(1 + self.choose(4)):
+        for number in range(self.pick((1, 2, 1, 2, 4))):
             header = Buffer(self.name("h"), 64)
-            fields: tuple[Expr | int, ...] = (
-                1023,
-                56,
-                1023,
-                cast(s32, x + 32 * (number % 2)),
-                cast(s32, y + 8 * (number // 2)),
-                3871,
-            )
+            corner = cast(s32, x + 32 * (number % 2)), cast(s32, y + 8 * (number // 2))
+            fields: tuple[Expr | int, ...] = (1023, 56, 1023, *corner, 3871)
             stmts += [Alloc(header), Store(header, 0, cast(u64, address))]
             stmts += [Store(header, 8 + 4 * at, field) for at, field in enumerate(fields)]
             data = None if op == "prefetch" else Ptr(self.data, 0)
@@ -199,19 +234,14 @@ class KernelMaker(ExprMaker):
             stmts: list[Stmt] = [Alloc(buffer), *(Store(buffer, at, cast(s32, self.leaf())) for at in (0, 4))]
             self.counters.append(buffer)
             self.readable += [buffer] * 2
-            self.values.append(Load(s32, buffer))
+            self.values += [Load(s32, buffer)] * 2
             return stmts
         buffer, offset = self.pick(self.counters), 4 * self.chance(4)
         old = Load(s32, buffer, offset)
-        if self.chance(8):
-            return [Store(buffer, offset, 0, mask=old.eq(2))]
-        return [
-            Store(
-                buffer,
-                offset,
-                cast(s32, old + self.pick((1, 32, -1)) if self.choose(5) < 4 else old + self.leaf()),
-            )
-        ]
+        if self.chance(5):
+            return [Store(buffer, offset, 0, mask=old.eq(2)), *self.store()]
+        step = self.leaf() if self.chance(5) else self.pick((1, 32, -1))
+        return [Store(buffer, offset, cast(s32, old + step)), *self.store()]
 
     def moving_header(self) -> list[Stmt]:
         """A header that is updated in place, as in a pipelined loop."""
@@ -223,7 +253,7 @@ class KernelMaker(ExprMaker):
         update = Store(header, 0, Load(u64, header) + self.pick((512, -1024, 17408)))
         return [*stmts, self.send(".owordx8", header, self.optional_mask(1)), update]
 
-    def loop(self, depth: int) -> list[Stmt]:
+    def loop(self) -> list[Stmt]:
         kind = self.choose(8)
         counter = Var(self.name("i"), self.pick((s32, s64, u16)) if self.chance(6) else s32)
         init: Expr | int = self.pick((0, 0, 1, -2)) if counter.type.signed else 0
@@ -234,29 +264,43 @@ class KernelMaker(ExprMaker):
             init = cast(s32, self.leaf()) % 2
         with self.scope():
             self.values += [counter] * 3
-            return [For(counter, init, bound, self.pick((1, 1, 2, 3)), self.block(depth))]
+            return [For(counter, init, bound, self.pick((1, 1, 2, 3)), self.block())]
 
-    def group(self, depth: int) -> list[Stmt]:
-        return [
-            StmtGroup(
-                self.pick(("compute_loop", "prefetch")),
-                self.loop(depth) if self.choose(2) else self.block(depth),
-            )
-        ]
+    def group(self) -> list[Stmt]:
+        label = self.pick(("compute_loop", "prefetch"))
+        return [StmtGroup(label, self.loop() if "loops" in self.features and self.choose(3) else self.block())]
 
-    def branch(self, depth: int) -> list[Stmt]:
+    def branch(self) -> list[Stmt]:
         kind = self.choose(5)
         if kind == 4:
-            return [
-                Switch(
-                    cast(s32, self.leaf()),
-                    [(0, self.block(depth, 2)), (1, self.block(depth, 2))],
-                    self.block(depth, 2),
-                )
-            ]
+            return [Switch(cast(s32, self.leaf()), [(0, self.block(2)), (1, self.block(2))], self.block(2))]
         if kind == 3:
             divisor = cast(s32, self.leaf())
             with self.scope():
                 self.values += [12 // divisor] * 3 * (not divisor.summary & LOADS)
-                return [If(divisor.ne(0), self.block(depth))]
-        return [If(self.mask(1), self.block(depth), self.block(depth, 3) if kind == 2 else ())]
+                return [If(divisor.ne(0), self.block())]
+        return [If(self.mask(1), self.block(), self.block(3) if kind == 2 else ())]
+
+
+# Each with the feature that it needs. One that stands twice is picked twice as often.
+_FLAT: list[tuple[str | None, StatementMaker]] = [
+    (None, KernelMaker.store),
+    (None, KernelMaker.let),
+    ("headers", KernelMaker.block_sends),
+    ("headers", KernelMaker.scattered_send),
+    ("sends_2d", KernelMaker.sends_2d),
+    ("counters", KernelMaker.counter),
+    ("headers", KernelMaker.moving_header),
+    ("headers", KernelMaker.block_sends),
+    ("memory", KernelMaker.data_work),
+    ("counters", KernelMaker.counter),
+]
+_NESTED: list[tuple[str, StatementMaker]] = [
+    ("loops", KernelMaker.loop),
+    ("loops", KernelMaker.loop),
+    ("groups", KernelMaker.group),
+    ("loops", KernelMaker.loop),
+    ("branches", KernelMaker.branch),
+    ("groups", KernelMaker.group),
+    ("branches", KernelMaker.branch),
+]

@@ -41,7 +41,7 @@ def read_module(
     reserved: int | None = None,
 ) -> Module:
     """Like `read`, but a file in jitir's style gives all of its kernels and its host, unless one is picked."""
-    return _module(_read_lines(path), str(path), kernel, after, target).with_target(target, regs, reserved)
+    return _module(read_lines(path), str(path), kernel, after, target).with_target(target, regs, reserved)
 
 
 def parse(text: str, file: str = "<text>") -> Kernel:
@@ -56,7 +56,7 @@ def parse_all(text: str, file: str = "<text>") -> Module:
 
 def stages(path: FilePath) -> list[list[Stage]]:
     """For each kernel of a oneDNN log, its stages in order."""
-    lines = _read_lines(path)
+    lines = read_lines(path)
     if _has_version(lines):
         raise ParseError("this is jitir's own text, which has no stages", Location(str(path), 0))
     return _found_stages(lines, str(path))
@@ -66,7 +66,7 @@ def _numbered(text: str) -> list[Line]:
     return list(enumerate(text.split("\n"), 1))
 
 
-def _read_lines(path: FilePath) -> list[Line]:
+def read_lines(path: FilePath) -> list[Line]:
     try:
         # Other programs write into a log too. A bad byte in a kernel's own line fails as that line.
         with open(path, encoding="utf-8-sig", errors="replace") as file:

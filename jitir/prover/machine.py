@@ -1,0 +1,262 @@
+"""Runs one thread of a kernel on terms, along one path, and yields its events."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from jitir.ir.expr import (
+    Binary,
+    Buffer,
+    Dim,
+    Expr,
+    Imm,
+    Load,
+    Ptr,
+    Space,
+    Var,
+    buffer_of,
+    offset_of,
+    postorder,
+)
+from jitir.ir.intrinsics import intrinsic_named
+from jitir.ir.kernel import Kernel
+from jitir.ir.ops import Op
+from jitir.ir.stmt import Alloc, Call, For, If, Let, Send, Seq, StmtGroup, Store, Switch, View
+from jitir.ir.types import Type, ptr, s32, s64, u32, u64
+from jitir.ir.walk import let_value, statements
+from jitir.prover.events import Event
+from jitir.prover.memory import Memory, Pointer, dense_strides, elements_spanned
+from jitir.prover.operators import Lanes, Require, computed, converted, spread
+from jitir.prover.paths import GaveUp, Path
+from jitir.prover.terms import FALSE, TRUE, Term, all_of, any_of, at_least, choice, constant, equal, implies
+from jitir.text.names import FreshNames
+
+_ATOMICS = {"atomic_add": Op.ADD, "atomic_min": Op.MIN, "atomic_max": Op.MAX}
+_OLD_SLM_OFFSET = 8
+
+
+class Evaluator:
+    """Keeps a node's value for as long as its operands keep theirs, so that a loop recomputes only what changes."""
+
+    def __init__(self, inputs: Mapping[Expr, Any], require: Require) -> None:
+        self.values: dict[Expr, Any] = dict(inputs)
+        self.require = require
+        self._operands: dict[Expr, list[Any]] = {}
+        self._orders: dict[Expr, list[Expr]] = {}
+
+    def __call__(self, root: Expr) -> Any:
+        values = self.values
+        if root not in self._orders:
+            nodes = postorder([root])
+            values.update({node: (constant(node.bits),) for node in nodes if isinstance(node, Imm)})
+            self._orders[root] = [node for node in nodes if node.children or node not in values]
+        for node in self._orders[root]:
+            operands = [values[child] for child in node.children]
+            if isinstance(node, Load) or operands != self._operands.get(node):
+                values[node] = self._value(node, operands)
+                self._operands[node] = operands
+        return values[root]
+
+    def _value(self, node: Expr, operands: list[Any]) -> Any:
+        if not node.children or node.children[0].type is not ptr:
+            return computed(node, operands, self.require)
+        pointer: Pointer = operands[0]
+        if isinstance(node, Load):
+            return pointer.load(node.type, pointer.region(node.type, operands[1][0], node.stride), self.require)
+        if isinstance(node, Ptr):
+            return pointer.moved(operands[1][0])
+        if isinstance(node, Dim):
+            return ((pointer.shape if node.kind == "size" else pointer.strides)[node.axis],)
+        return ((pointer.memory.address + pointer.offset).wrapped(u64.lo, u64.hi),)
+
+
+def old_style_sends(kernel: Kernel) -> set[int]:
+    """The ids of block sends to SLM whose offset the kernel has put in the third dword of the header."""
+    stored, found = set[tuple[Expr, Expr]](), set[int]()
+    for stmt in statements(kernel):
+        if isinstance(stmt, Store):
+            stored.add((stmt.buffer, stmt.offset))
+        elif isinstance(stmt, Send) and stmt.header is not None and stmt.message.is_block and stmt.slot_bytes == 4:
+            header, start = buffer_of(stmt.header), offset_of(stmt.header)
+            if isinstance(start, Imm) and (header, start) not in stored:
+                found.update([id(stmt)] * ((header, Imm(start.bits + _OLD_SLM_OFFSET)) in stored))
+    return found
+
+
+def _kind(type_: Type) -> Hashable:
+    """Integers are compared by value, whatever their types. Floats are compared by their bits."""
+    return type_.base if type_.is_float else "integer", type_.lanes
+
+
+class Machine:
+    """Whoever draws the events must let each one take place before drawing the next."""
+
+    def __init__(self, kernel: Kernel, inputs: Mapping[Expr, Any], path: Path, require: Require) -> None:
+        self._evaluate, self._path, self._require = Evaluator(inputs, require), path, require
+        self._values = self._evaluate.values
+        self._old_style = old_style_sends(kernel)
+        # What other threads can change, under keys that the other kernel shares.
+        self._shared: dict[Hashable, Memory] = {inputs[b].memory.name: inputs[b].memory for b in kernel.buffers}
+        self._keys: dict[Buffer, Hashable] = {}
+        self._fresh = FreshNames(())
+        self.events = self._block(kernel.body)
+
+    def _block(self, body: Seq) -> Iterator[Event]:
+        self._path.solver.time_left()
+        for stmt in body.stmts:
+            if stmt.__class__ not in _RUNNERS:
+                raise GaveUp(f"a {type(stmt).__name__.lower()} is beyond the prover")
+            yield from _RUNNERS[stmt.__class__](self, stmt) or ()
+
+    def _let(self, stmt: Let) -> None:
+        self._values[stmt.var] = self._evaluate(let_value(stmt))
+
+    def _alloc(self, stmt: Alloc) -> None:
+        buffer = stmt.buffer
+        memory = Memory(buffer.name.removesuffix("_slm"), buffer.size)
+        count = constant(buffer.size // (buffer.elem.size if buffer.elem else 1))
+        self._values[buffer] = Pointer(memory, FALSE, FALSE, constant(buffer.size), (count,), (TRUE,))
+        if buffer.space is Space.SLM:
+            if buffer not in self._keys:
+                self._keys[buffer] = Space.SLM, self._fresh(memory.name)
+            self._shared[self._keys[buffer]] = memory
+
+    def _view(self, stmt: View) -> None:
+        base, (offset, *extents) = self._evaluate(stmt.parent), (self._evaluate(e)[0] for e in stmt.exprs[1:])
+        rank, width = stmt.buffer.rank, stmt.buffer.elem.size if stmt.buffer.elem else 1
+        shape = tuple(extents[:rank])
+        strides = tuple(extents[rank:]) or dense_strides(shape)
+        start, length = base.offset + offset * width, elements_spanned(shape, strides) * width
+        self._require(all_of(at_least(term, 0) for term in (offset, *shape, *strides)))
+        self._require(all_of(at_least(-term, -s32.hi) for term in shape + strides))
+        self._require(any_of([equal(length, FALSE), at_least(base.limit, start + length)]))
+        shape, strides = (tuple([term.wrapped(s32.lo, s32.hi) for term in terms]) for terms in (shape, strides))
+        self._values[stmt.buffer] = Pointer(base.memory, start, base.first, base.limit, shape, strides)
+
+    def _for(self, stmt: For) -> Iterator[Event]:
+        type_, decide = stmt.var.type, self._path.decide
+        index, bound, step = (self._evaluate(operand)[0].wrapped(type_.lo, type_.hi) for operand in stmt.exprs)
+        self._require(TRUE if decide(at_least(step, 1)) else FALSE)
+        while decide(at_least(bound, index + 1)):
+            self._values[stmt.var] = (index.wrapped(type_.lo, type_.hi),)
+            yield from self._block(stmt.body)
+            index += step
+            self._require(at_least(-index, -type_.hi))
+
+    def _if(self, stmt: If) -> Iterator[Event]:
+        first, *others = self._evaluate(stmt.cond)
+        self._require(all_of(equal(first, lane) for lane in others))
+        return self._block(stmt.then if self._path.decide(first) else stmt.otherwise)
+
+    def _switch(self, stmt: Switch) -> Iterator[Event]:
+        (selector,) = self._evaluate(stmt.selector)
+        taken = (body for value, body in stmt.cases if self._path.decide(equal(selector, constant(value))))
+        return self._block(next(taken, stmt.default))
+
+    def _group(self, stmt: StmtGroup) -> Iterator[Event]:
+        return self._block(stmt.body)
+
+    def _mask(self, stmt: Store | Send, lanes: int = 1) -> Lanes:
+        return spread((TRUE,) if stmt.mask is None else self._evaluate(stmt.mask), lanes)
+
+    def _store(self, stmt: Store) -> Iterable[Event]:
+        pointer, type_ = self._values[stmt.buffer], stmt.type
+        offsets = pointer.region(type_, self._evaluate(stmt.offset)[0], stmt.stride)
+        value = spread(converted(self._evaluate(stmt.value), stmt.value.type, type_), type_.lanes)
+        enabled = self._mask(stmt, type_.lanes)
+        if stmt.fill:
+            value, enabled = tuple([choice(on, v, FALSE) for on, v in zip(enabled, value)]), (TRUE,) * type_.lanes
+        pointer.store(type_, offsets, value, self._require, enabled)
+        if stmt.buffer.space is Space.REGISTER:
+            return ()
+        return [_access("store", pointer.memory, type_, enabled, offsets, value)]
+
+    def _call(self, stmt: Call) -> Iterable[Event]:
+        event = self._opaque_event(stmt, stmt.name, stmt.args)
+        if intrinsic_named(stmt.name).is_barrier:
+            event.overwrites = {**event.overwrites, **self._shared}
+        return [event]
+
+    def _opaque_event(self, stmt: Send | Call, name: str, args: Sequence[Expr | None]) -> Event:
+        """It reads all of each buffer that it names, and may leave anything in those that it writes."""
+        head: list[Hashable] = [name, stmt.suffix]
+        values: list[Term] = []
+        places: dict[Memory, int] = {}
+        for position, arg in enumerate(args):
+            if arg is None:
+                continue
+            value = self._evaluate(arg)
+            if isinstance(value, Pointer):
+                head.append((position, value.memory.name, places.setdefault(value.memory, len(places))))
+                values.append(value.offset)
+            else:
+                head.append((position, _kind(arg.type)))
+                values += value
+        written = {places[memory]: memory for memory in (self._values[buffer].memory for buffer in stmt.writes)}
+        return Event(head, values=[(TRUE, value) for value in values], reads=list(places), overwrites=written)
+
+    def _send(self, stmt: Send) -> Iterable[Event]:
+        message, mask = stmt.message, self._mask(stmt)
+        if message.type:
+            return self._own_send(stmt, message.type)
+        event, any_lane = self._opaque_event(stmt, message.name, (stmt.memory, stmt.data, *stmt.extra)), any_of(mask)
+        addresses = self._evaluate(stmt.address)
+        if stmt.header is not None:
+            type_ = u32.x(stmt.slot_bytes // 4) if message.is_2d else _slot_type(stmt)
+            skip = constant(_OLD_SLM_OFFSET if id(stmt) in self._old_style else 0)
+            addresses = addresses.load(type_, addresses.region(type_, skip), self._required_where(any_lane))
+        counts = (any_lane,) if message.is_block else mask
+        event.values = [*event.values, *((counts[slot % len(counts)], at) for slot, at in enumerate(addresses))]
+        event.guard, event.mask = TRUE if message.fills else any_lane, mask
+        return [event]
+
+    def _required_where(self, guard: Term) -> Require:
+        return lambda truth: self._require(implies(guard, truth))
+
+    def _own_send(self, stmt: Send, type_: Type) -> Iterable[Event]:
+        op, require, enabled = stmt.message.op, self._require, self._mask(stmt, type_.lanes)
+        target, address = self._evaluate(stmt.memory), self._evaluate(stmt.address)
+        registers = None if stmt.data is None else self._evaluate(stmt.data)
+        if stmt.header is not None:
+            slots = _slot_type(stmt)
+            address = address.load(slots, address.region(slots), self._required_where(any_of(enabled)))
+            address = [at - target.memory.address for at in address]
+        start = FALSE if stmt.header is not None and stmt.slot_bytes == 8 else target.offset
+        offsets, moved = tuple([(at + start).wrapped(s64.lo, s64.hi) for at in address]), Lanes()
+        if op == "load" and registers:
+            loaded = target.load(type_, offsets, require, enabled)
+            registers.store(type_, registers.region(type_), loaded, require, None if stmt.message.fills else enabled)
+        elif op != "prefetch" and registers:
+            moved = registers.load(type_, registers.region(type_), require, enabled)
+            operand = Var("operand", type_.elem)
+            for at, lane, on in zip(offsets, moved, enabled):
+                new: Lanes = (lane,)
+                if op in _ATOMICS:
+                    old = target.load(type_, (at,), require, (on,))
+                    new = computed(Binary(_ATOMICS[op], operand, operand), [old, new], require)
+                target.store(type_, (at,), new, require, (on,))
+        return [_access(op, target.memory, type_, enabled, offsets, moved)]
+
+
+def _slot_type(send: Send) -> Type:
+    return (u64 if send.slot_bytes == 8 else u32).x(send.message.slots)
+
+
+def _access(op: str, memory: Memory, type_: Type, enabled: Lanes, offsets: Lanes, data: Lanes) -> Event:
+    head = op, memory.name, type_.bits, _kind(type_), type_.signed and op in _ATOMICS
+    return Event(head, any_of(enabled), enabled, [*zip(enabled, offsets), *zip(enabled, data)])
+
+
+_RUNNERS: dict[type, Callable[[Machine, Any], Iterable[Event] | None]] = {
+    Let: Machine._let,
+    Alloc: Machine._alloc,
+    View: Machine._view,
+    For: Machine._for,
+    If: Machine._if,
+    Switch: Machine._switch,
+    StmtGroup: Machine._group,
+    Store: Machine._store,
+    Send: Machine._send,
+    Call: Machine._call,
+}

@@ -1,0 +1,111 @@
+"""Splits the inputs into paths, on each of which every branch and loop of both kernels goes one way."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+
+from jitir.prover.encodings import BitVectors, Integers
+from jitir.prover.terms import FALSE, Model, Term, negated
+
+_FIRST_TRY = 0.25  # Seconds. Each encoding gets twice as long in the next round.
+
+
+class GaveUp(Exception):
+    """The proof cannot be finished. The text says why."""
+
+
+class EmptyPath(Exception):
+    """No input is left on the path: the first kernel has an error on all of them."""
+
+
+class Solver:
+    def __init__(self, seconds: float) -> None:
+        self.questions = 0
+        self._seconds, self._deadline = seconds, time.monotonic() + seconds
+        self._encodings = Integers(), BitVectors()
+
+    def time_left(self) -> float:
+        left = self._deadline - time.monotonic()
+        if left <= 0:
+            raise GaveUp(f"out of time after {self._seconds:g} s")
+        return left
+
+    def model(self, truths: Sequence[Term]) -> Model | None:
+        """Values that make all of the truths hold. None means that there are none, and never that time ran out."""
+        if any(truth.hi == 0 for truth in truths):
+            return None
+        self.questions += 1
+        seconds = _FIRST_TRY
+        while True:
+            for encoding in self._encodings:
+                answered, model = encoding.solve(truths, min(seconds, self.time_left()))
+                if answered:
+                    return model
+            seconds *= 2
+
+
+class Explorer:
+    """Yields paths until they cover all inputs. Running the kernels on one path discovers the others."""
+
+    def __init__(self, solver: Solver, facts: Iterable[Term]) -> None:
+        self.solver = solver
+        self.pending = [list(facts)]
+        self.valid: set[Term] = set()  # Truths that hold on every input.
+
+    def __iter__(self) -> Iterator[Path]:
+        while self.pending:
+            yield Path(self, self.pending.pop())
+
+
+class Path:
+    """A set of inputs: those on which all of its facts hold."""
+
+    def __init__(self, explorer: Explorer, facts: Iterable[Term]) -> None:
+        self.solver, self._explorer = explorer.solver, explorer
+        self._facts = dict.fromkeys(facts)
+        self._claims: dict[Term, None] = {}
+
+    def assume(self, truth: Term) -> None:
+        """Leave out the inputs on which this is false."""
+        if not truth.hi:
+            raise EmptyPath
+        if not truth.lo:
+            self._facts[truth] = None
+
+    def claim(self, truth: Term) -> None:
+        """Note something to prove at the end, when all that may be assumed is known."""
+        if not truth.lo:
+            self._claims[truth] = None
+
+    def decide(self, truth: Term) -> bool:
+        """Its value on this path. If it may be either, another path takes the true side, so short loops go first."""
+        if not truth.parts:
+            return bool(truth.const)
+        opposite = negated(truth)
+        if truth not in self._facts and opposite not in self._facts:
+            may_hold, may_fail = (self.example(side) is not None for side in (truth, opposite))
+            if may_hold and may_fail:
+                self._explorer.pending.append([*self._facts, truth])
+            self.assume(opposite if may_fail else truth if may_hold else FALSE)
+        return truth in self._facts
+
+    def holds(self, truth: Term) -> bool:
+        """Whether it is true on all of this path."""
+        if not truth.parts:
+            return bool(truth.const)
+        if truth in self._explorer.valid or truth in self._facts:
+            return True
+        if self.solver.model([negated(truth)]) is None:
+            self._explorer.valid.add(truth)
+            return True
+        return bool(self._facts) and self.example(negated(truth)) is None
+
+    def example(self, *truths: Term) -> Model | None:
+        return self.solver.model([*self._facts, *truths])
+
+    def counterexamples(self) -> Iterator[Model]:
+        """Inputs of this path on which a claim is false. There are none only if all claims are proved."""
+        for claim in self._claims:
+            if not self.holds(claim) and (model := self.example(negated(claim))) is not None:
+                yield model

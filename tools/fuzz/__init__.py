@@ -1,0 +1,1 @@
+"""Finds faults in passes and in the parser, and shrinks what it finds."""

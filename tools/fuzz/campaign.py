@@ -1,0 +1,70 @@
+"""Numbers the cases of a fuzzing run. A case depends only on the settings and its number, wherever it is made."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterable, Iterator
+
+import attrs
+
+from jitir.errors import UsageError, VerifyError
+from jitir.ir.kernel import Kernel, Module
+from jitir.ir.verify import verify
+from jitir.passes import PASSES
+from jitir.testing.extensions import extension_for
+from jitir.testing.random_exprs import FEATURES
+from jitir.testing.random_kernels import KernelMaker
+from jitir.tools.fuzz.cases import Case, Step
+from jitir.tools.fuzz.judge import Finding, Judge, Tally
+from jitir.tools.fuzz.mutations import mutated
+
+SIZE = 12
+_PIPELINE_LENGTHS = (1, 1, 1, 1, 2, 2, 3)
+_OPTIONS = {"growth": ("1", "1.5", "8"), "split": ("on", "off"), "label": ("compute_loop",)}  # Of jitir's own passes.
+
+
+@attrs.frozen
+class Campaign:
+    """With an `original`, each case is a mutation of that in place of a new kernel. `options` are never varied."""
+
+    steps: tuple[Step, ...]
+    seed: int = 0
+    size: int = SIZE
+    features: Iterable[str] = FEATURES
+    options: dict[str, str] = attrs.Factory(dict)
+    original: Module | None = None
+    judge: Judge = Judge()
+
+    def case(self, number: int) -> Case:
+        rng = random.Random(f"{self.seed} {number}")
+        length = min(rng.choice(_PIPELINE_LENGTHS), len(self.steps))
+        steps = tuple(rng.sample(self.steps, length))
+        program = mutated(self.original, rng) if self.original else self._new_program(steps, rng)
+        return Case(program, steps, self._options(steps, rng), rng.randrange(1 << 16))
+
+    def _new_program(self, steps: tuple[Step, ...], rng: random.Random) -> Module:
+        extension = extension_for(*(step.run.name for step in steps))
+        maker = KernelMaker(rng.randrange, self.size, self.features, extension.statements)
+        made = rng.choice([KernelMaker.kernel, *extension.programs * 3])(maker)
+        program = Module([made]) if isinstance(made, Kernel) else made
+        if extension.statements or extension.programs:
+            try:
+                verify(program)
+            except VerifyError as error:
+                raise UsageError(f"a maker that was added with extend() gave an invalid kernel: {error}") from None
+        return program
+
+    def _options(self, steps: tuple[Step, ...], rng: random.Random) -> dict[str, str]:
+        options = {}
+        for each in (step.run for step in steps):
+            known = (_OPTIONS if PASSES.get(each.name) is each else {}) | extension_for(each.name).options
+            options |= {key: rng.choice(known[key]) for key in each.options if key in known and rng.randrange(2)}
+        return options | self.options
+
+    def findings(self, numbers: Iterable[int], tally: Tally) -> Iterator[tuple[int, Finding]]:
+        for number in numbers:
+            case = self.case(number)
+            tally.cases += 1
+            tally.statements += case.size
+            if finding := self.judge(case, tally):
+                yield number, finding
