@@ -5,5 +5,8 @@ COMMANDS = {
     "check": "compare what two kernels do, on sampled inputs",
     "passes": "list the passes",
     "stages": "list the kernels and passes in a oneDNN log",
+    "fuzz": "look for faults in passes, on random kernels",
+    "reduce": "shrink a failing kernel and its list of passes",
+    "prove": "prove that two kernels have the same events",
     "emit": "print a kernel as C, OpenCL C or CUDA",
 }

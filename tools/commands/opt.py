@@ -10,6 +10,7 @@ from jitir.ir.kernel import Kernel, Module
 from jitir.passes import Pass, as_pipeline, optimize
 from jitir.text.printer import STYLES, to_text
 from jitir.tools.commands.check import add_check_options, report_check
+from jitir.tools.commands.prove import add_proof_options, report_proof
 from jitir.tools.options import add_input_options, add_pass_options, load_module, load_user_code, pass_options
 from jitir.tools.output import write_output
 
@@ -24,7 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--time-passes", action="store_true", help="show the time that each pass takes")
     parser.add_argument("--check", action="store_true", help="run the kernel before and after, and fail if they differ")
+    parser.add_argument("--prove", action="store_true", help="prove that the events are the same, or else fail")
     add_check_options(parser)
+    add_proof_options(parser)
     add_pass_options(parser)
     add_input_options(parser)
 
@@ -49,6 +52,8 @@ def run(args: argparse.Namespace) -> int:
     for old, new in zip(before.kernels, after.kernels):
         print(_summary(old, new), file=sys.stderr)
         if args.check and (status := report_check(old, new, args, sys.stderr)):
+            return status
+        if args.prove and (status := report_proof(old, new, args, sys.stderr)):
             return status
     write_output(args.output, text)
     return 0

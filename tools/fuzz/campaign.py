@@ -33,7 +33,7 @@ class Campaign:
     features: Iterable[str] = FEATURES
     options: dict[str, str] = attrs.Factory(dict)
     original: Module | None = None
-    judge: Judge = Judge()
+    judge: Judge = attrs.Factory(Judge)
 
     def case(self, number: int) -> Case:
         rng = random.Random(f"{self.seed} {number}")

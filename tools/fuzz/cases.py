@@ -64,8 +64,25 @@ def kernels_of(program: Module) -> list[Kernel]:
     return [*program.kernels, *filter(None, [program.host])]
 
 
-def replay_command(path: str, case: Case, imports: Sequence[str]) -> str:
+def checked_options(steps: Sequence[Step], options: dict[str, str]) -> dict[str, str]:
+    """Raises `UsageError` for an option that no pass takes, or a value that one refuses: neither is a finding."""
+    for key, value in options.items():
+        takers = [step.run for step in steps if key in step.run.options]
+        if not takers:
+            raise UsageError(f"none of these passes has an option {key}")
+        for each in takers:
+            try:
+                each(Kernel("empty", (), ()), **{key: value})
+            except UsageError:
+                raise
+            except Exception:  # A fault of the pass, which the judge will report.
+                continue
+    return options
+
+
+def replay_command(path: str, case: Case, imports: Sequence[str], hang_seconds: float | None = None) -> str:
     words = ["jitir", "fuzz", "--replay", path, "--passes", case.passes]
+    words += ["--hang", f"{hang_seconds:g}"] if hang_seconds else []
     return shlex.join(words + [word for module in imports for word in ("--import", module)])
 
 

@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import attrs
 
@@ -22,7 +21,7 @@ from jitir.ir.kernel import Kernel, Module
 from jitir.ir.verify import verify
 from jitir.passes import Context
 from jitir.testing.extensions import extension_for
-from jitir.tools.fuzz.cases import Case, Step, kernels_of
+from jitir.tools.fuzz.cases import Case, Step
 
 SECONDS_PER_PASS = 10.0
 _ROUNDING = 1e-9  # The overhead is a sum of floats, whose order a pass may change.
@@ -101,8 +100,11 @@ class Judge:
                 return after
             if after is not before and not same(before, after):
                 tally.changed[step.spelling] += 1
-                if finding := self._broken_promise(step, before, after, case, tally):
-                    return finding
+                try:
+                    if finding := self._broken_promise(step, before, after, case, tally):
+                        return finding
+                except Exception as error:
+                    return crash(f"the check of {step.spelling}", error)
             before = after
         return None
 
@@ -123,33 +125,24 @@ class Judge:
 
     def _broken_promise(self, step: Step, before: Module, after: Module, case: Case, tally: Tally) -> Finding | None:
         each, name = step.run, step.spelling
-        results = {kernel.name: kernel for kernel in after.kernels}
-        pairs = [(kernel, results[kernel.name]) for kernel in before.kernels if kernel.name in results]
-        if not each.on_module:
-            pairs = list(zip(before.kernels, after.kernels))
+        pairs = list(zip(before.kernels, after.kernels))
+        if each.on_module:
+            results = {kernel.name: kernel for kernel in after.kernels}
+            pairs = [(kernel, results[kernel.name]) for kernel in before.kernels if kernel.name in results]
         if compare := extension_for(each.name).compare:
-            arguments: list[tuple[Any, Any]] = [(before, after)] if each.on_module else [*pairs]
-            if finding := next(filter(None, (_own_verdict(name, compare, *pair, case) for pair in arguments)), None):
-                return finding
+            for old, new in [(before, after)] if each.on_module else pairs:
+                if difference := compare(old, new, case.seed):
+                    return Finding("behaviour", name, "compare", str(difference))
         elif each.keeps_behaviour:
-            hosts = [kernels_of(module)[len(module.kernels) :] for module in (before, after)]
-            if len(pairs) < len(before.kernels) or not same(Module(hosts[0]), Module(hosts[1])):
-                return Finding(
-                    "behaviour", name, "module", "a kernel is gone or the host changed; it needs a `compare`"
-                )
+            if len(pairs) < len(before.kernels) or not same(Module((), before.host), Module((), after.host)):
+                return Finding("behaviour", name, "module", "a kernel is gone or the host changed; it needs a compare")
             for old, new in pairs:
                 outcome = self._compared(old, new, case)
                 if outcome.difference:
                     site = "error" if outcome.difference.startswith("only the second") else "events"
                     return Finding("behaviour", name, site, outcome.difference, outcome.sample)
                 tally.uncompared += not outcome
-        for was, now in ((Measured(old), Measured(new)) for old, new in pairs):
-            if each.keeps_budget and now.peak > was.kernel.target.budget and now.peak > was.peak:
-                figures = f"from {was.peak} to {now.peak} bytes, and the budget is {was.kernel.target.budget}"
-                return Finding("budget", name, message=f"the peak went {figures}")
-            if each.keeps_cost and now.overhead > was.overhead * (1 + _ROUNDING):
-                return Finding("cost", name, message=f"the overhead went from {was.overhead:g} to {now.overhead:g}")
-        return None
+        return next(filter(None, (_broken_limit(step, old, new) for old, new in pairs)), None)
 
     def _compared(self, old: Kernel, new: Kernel, case: Case) -> CheckResult:
         if case.inputs:
@@ -159,9 +152,13 @@ class Judge:
         return check(old, new, seed=case.seed, count=self.samples, max_steps=self.max_steps)
 
 
-def _own_verdict(culprit: str, compare: Any, before: Any, after: Any, case: Case) -> Finding | None:
-    try:
-        difference = compare(before, after, case.seed)
-    except Exception as error:
-        return crash(f"the comparison for {culprit}", error)
-    return Finding("behaviour", culprit, "compare", str(difference)) if difference else None
+def _broken_limit(step: Step, old: Kernel, new: Kernel) -> Finding | None:
+    if not (step.run.keeps_budget or step.run.keeps_cost):
+        return None
+    was, now, budget = Measured(old), Measured(new), old.target.budget
+    if step.run.keeps_budget and now.peak > budget and now.peak > was.peak:
+        message = f"the peak went from {was.peak} to {now.peak} bytes, and the budget is {budget}"
+        return Finding("budget", step.spelling, message=message)
+    if step.run.keeps_cost and now.overhead > was.overhead * (1 + _ROUNDING):
+        return Finding("cost", step.spelling, message=f"the overhead went from {was.overhead:g} to {now.overhead:g}")
+    return None

@@ -23,6 +23,9 @@ from jitir.tools.fuzz.cases import Case, kernels_of
 from jitir.tools.fuzz.judge import Finding, Judge
 
 SECONDS = 30.0
+_HASTY_SECONDS = 0.1
+_LOST = "\n  This needs two live symbols with one name, which text cannot show, so it does not replay from its file."
+_FLAKY = "\n  It did not happen again, so the pass may depend on more than its input."
 Test = Callable[[Case], Case | None]  # Gives the case back, perhaps with better inputs, if it is still interesting.
 
 
@@ -189,11 +192,17 @@ def _nodes(stmts: list[Stmt], shared: bool = False) -> list[Expr]:
 
 def shrunk(case: Case, finding: Finding, judge: Judge, seconds: float = SECONDS) -> tuple[Case, Finding]:
     """The smallest case that it finds with the same finding, as that case is once it has been stored."""
-    case = Reducer(attrs.evolve(case, inputs=finding.inputs), same_finding(finding, judge), seconds).run()
-    return as_stored(case, finding, judge)
+    # Each test of a hang takes the whole limit. So a short limit stands in, and the real one confirms the result.
+    hasty = attrs.evolve(judge, seconds=min(judge.seconds, _HASTY_SECONDS)) if finding.kind == "hang" else judge
+    case = attrs.evolve(case, inputs=finding.inputs)
+    smaller = Reducer(case, _same_finding(finding, hasty), seconds).run()
+    for candidate, note in ((_as_stored(smaller), ""), (smaller, _LOST), (_as_stored(case), "")):
+        if (found := judge(candidate)) and found == finding:
+            return candidate, attrs.evolve(found, message=found.message + note)
+    return case, attrs.evolve(finding, message=finding.message + _FLAKY)
 
 
-def same_finding(finding: Finding, judge: Judge) -> Test:
+def _same_finding(finding: Finding, judge: Judge) -> Test:
     def test(case: Case) -> Case | None:
         found = judge(case)
         return attrs.evolve(case, inputs=found.inputs) if found and found == finding else None
@@ -201,12 +210,6 @@ def same_finding(finding: Finding, judge: Judge) -> Test:
     return test
 
 
-def as_stored(case: Case, finding: Finding, judge: Judge) -> tuple[Case, Finding]:
+def _as_stored(case: Case) -> Case:
     """Text gives two live symbols different names, so a fault that needs them to have one does not survive it."""
-    for program in (parse_all(to_text(case.program)), case.program):
-        if (found := judge(attrs.evolve(case, program=program))) and found == finding:
-            return case, attrs.evolve(found, message=found.message + _LOST * (program is case.program))
-    return case, finding
-
-
-_LOST = "\n  This needs two live symbols with one name, which text cannot show, so it does not replay from its file."
+    return attrs.evolve(case, program=parse_all(to_text(case.program), "case"))

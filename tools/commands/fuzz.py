@@ -1,0 +1,207 @@
+"""jitir fuzz."""
+
+from __future__ import annotations
+
+import argparse
+import hashlib
+import itertools
+import math
+import os
+import random
+import re
+import shlex
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor
+from functools import lru_cache
+from pathlib import Path
+
+import attrs
+
+from jitir.errors import JitirError, Location, UsageError
+from jitir.ir.kernel import Module
+from jitir.passes import PASSES
+from jitir.testing.random_exprs import FEATURES, known_features
+from jitir.text.reader import read_module
+from jitir.tools.fuzz.batches import Batch, run_batch
+from jitir.tools.fuzz.campaign import SIZE
+from jitir.tools.fuzz.cases import case_text, checked_options, read_case, replay_command, steps_of
+from jitir.tools.fuzz.judge import SECONDS_PER_PASS, Finding, Judge, Tally
+from jitir.tools.fuzz.reducer import shrunk
+from jitir.tools.fuzz.texts import PARSER, judge_text, shrunk_text
+from jitir.tools.options import load_user_code, pass_options
+from jitir.tools.output import write_output
+from jitir.tools.parallel import add_parallel_options, as_finished, open_executor, progress_bar
+
+FOUND = 1
+SECONDS = 30.0
+_MAX_SIZE = 10_000
+_CASES_PER_BATCH, _MUTANTS_PER_BATCH = 20, 4
+_BATCHES_ON_A_CLUSTER = 64
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--passes", metavar="A,B", help="names or module:function, which run in random orders (default: all)")
+    add("--option", action="append", default=[], metavar="KEY=VALUE", help="fix an option of a pass")
+    add("--seconds", type=float, metavar="N", help=f"stop after this long (default: {SECONDS:g}, without --cases)")
+    add("--cases", type=int, metavar="N", help="stop after this many kernels")
+    add("--seed", type=int, default=0, metavar="S", help="picks the kernels (default: 0)")
+    add("--out", default="findings", metavar="DIR", help="where findings are saved (default: findings)")
+    add("--size", type=int, default=SIZE, metavar="N", help=f"steps per kernel, of a few statements (default: {SIZE})")
+    add("--features", metavar="A,B", help=f"what kernels may have (default: {','.join(sorted(FEATURES))})")
+    add("--mutate", metavar="DIR", help="mutate the .jir and .ir files under this folder, in place of new kernels")
+    add("--parser", action="store_true", help="test the parser on mutated text, in place of the passes")
+    add("--replay", metavar="FILE", help="run one saved finding again")
+    add("--hang", type=float, default=SECONDS_PER_PASS, metavar="N", help="CPU seconds that one pass may take")
+    add("--import", dest="imports", action="append", default=[], metavar="MODULE", help="load a module first")
+    add_parallel_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    _check_arguments(args)
+    load_user_code(args)
+    if args.replay is not None:
+        return _replay(args)
+    session = _Session(args)
+    try:
+        session.run()
+    except BrokenExecutor:
+        raise JitirError("a worker process died; run it with one job to see why") from None
+    finally:
+        if session.tally.cases:
+            print(session.summary())
+    return FOUND if session.findings else 0
+
+
+def _check_arguments(args: argparse.Namespace) -> None:
+    for name, most in (("seconds", 1e9), ("cases", 1e18), ("size", _MAX_SIZE), ("hang", 1e6)):
+        value = getattr(args, name)
+        if value is not None and not 0 < value <= most:
+            raise UsageError(f"--{name} must be more than 0 and at most {most:g}, got {value}")
+    existing = next(folder for folder in (Path(args.out), *Path(args.out).absolute().parents) if folder.exists())
+    if args.replay is None and not (existing.is_dir() and os.access(existing, os.W_OK)):
+        raise UsageError("findings cannot be saved in this folder", Location(args.out, 0))
+
+
+def _replay(args: argparse.Namespace) -> int:
+    if args.parser:
+        finding = judge_text(Path(args.replay).read_bytes().decode(errors="replace"), args.hang)
+    else:
+        case = read_case(args.replay, read_module(args.replay), args.passes)
+        if case is None:
+            raise UsageError("this is no saved case; for a plain kernel, use jitir reduce", Location(args.replay, 0))
+        options = case.options | checked_options(case.steps, pass_options(args))
+        finding = Judge(seconds=args.hang)(attrs.evolve(case, options=options))
+    print(finding or "no finding")
+    return FOUND if finding else 0
+
+
+def _kernel_files(folder: str) -> list[Path]:
+    given = Path(folder)
+    paths = [given] if given.is_file() else sorted(path for path in given.rglob("*") if path.suffix in (".jir", ".ir"))
+    if not paths:
+        raise UsageError("it holds no .jir or .ir file", Location(folder, 0))
+    return paths
+
+
+@lru_cache(maxsize=64)
+def _read(path: Path) -> Module:
+    return read_module(path)
+
+
+class _Session:
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.args, self.tally = args, Tally()
+        self.findings: dict[Finding, int] = {}  # With the number of cases that showed each.
+        passes = ",".join(PASSES) if args.passes is None else args.passes
+        self.steps = steps_of(passes)
+        if not self.steps:
+            raise UsageError("--passes names no pass to test")
+        features = FEATURES if args.features is None else known_features(filter(None, args.features.split(",")))
+        options = checked_options(self.steps, pass_options(args))
+        judge = Judge(seconds=args.hang)
+        self.template = Batch(passes, tuple(args.imports), args.seed, args.size, features, options, judge, args.parser)
+        self.files = [] if args.mutate is None else _kernel_files(args.mutate)
+        random.Random(args.seed).shuffle(self.files)
+        self.seconds = args.seconds or (math.inf if args.cases else SECONDS)
+        self.started = time.monotonic()
+        self.shrinking = 0.0  # Seconds.
+
+    def run(self) -> None:
+        args = self.args
+        ahead = _BATCHES_ON_A_CLUSTER if args.scheduler else 2 * args.jobs
+        with open_executor(args.jobs, args.scheduler) as executor, progress_bar(args.cases, "kernel") as bar:
+            self.started = time.monotonic()
+            for batch, future in as_finished(executor, run_batch, self._batches(), ahead):
+                tally, found = future.result()
+                self.tally.add(tally)
+                bar.update(tally.cases)
+                for number, finding in found:
+                    self.findings[finding] = self.findings.get(finding, 0) + 1
+                    if self.findings[finding] == 1:
+                        bar.write(self._saved(batch, number, finding))
+                        sys.stdout.flush()
+
+    def _batches(self) -> Iterator[Batch]:
+        length, originals = _MUTANTS_PER_BATCH if self.files else _CASES_PER_BATCH, self._originals()
+        for start in range(0, self.args.cases or sys.maxsize, length):
+            left = self.seconds - (time.monotonic() - self.started)
+            if left <= 0:
+                return
+            numbers = range(start, min(start + length, self.args.cases or sys.maxsize))
+            yield attrs.evolve(self.template, numbers=numbers, original=next(originals), seconds=left)
+
+    def _originals(self) -> Iterator[Module | None]:
+        if not self.files:
+            yield from itertools.repeat(None)
+        while self.files:
+            for path in self.files.copy():
+                try:
+                    yield _read(path)
+                except JitirError as error:
+                    print(f"jitir: skipped: {error}", file=sys.stderr)
+                    self.files.remove(path)
+        raise UsageError("none of its kernels can be read", Location(self.args.mutate, 0))
+
+    def _saved(self, batch: Batch, number: int, finding: Finding) -> str:
+        """Shrinks a finding and saves it. Returns the report."""
+        start = time.monotonic()
+        if batch.parser:
+            text = shrunk_text(batch.text(number), finding, batch.judge.seconds)
+            path = self._path(finding, text, ".txt")
+            command, size = f"jitir fuzz --parser --replay {shlex.quote(path)}", f"{text.count(chr(10))} lines"
+        else:
+            case, finding = shrunk(batch.campaign.case(number), finding, batch.judge)
+            path = self._path(finding, case_text(case, []), ".jir")
+            command = replay_command(path, case, batch.imports, self.args.hang if finding.kind == "hang" else None)
+            size = f"{case.size} statements"
+            text = case_text(case, [str(finding), f"To replay: {command}"])
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        write_output(path, text)
+        self.shrinking += time.monotonic() - start
+        return f"{finding}\n  case {number}, shrunk to {size}; to replay it:\n  {command}\n"
+
+    def _path(self, finding: Finding, text: str, suffix: str) -> str:
+        """Named after its content, so that it replaces no other finding."""
+        stem = re.sub(r"\W+", "-", f"{finding.kind} {finding.culprit}")
+        return str(Path(self.args.out) / f"{stem}-{hashlib.sha256(text.encode()).hexdigest()[:8]}{suffix}")
+
+    def summary(self) -> str:
+        tally, seconds = self.tally, time.monotonic() - self.started
+        names = [PARSER] if self.args.parser else list(dict.fromkeys(step.spelling for step in self.steps))
+        width = max(len("pass"), *map(len, names))
+        lines = [f"{'pass':{width}}    given {'accepted' if self.args.parser else 'changed':>8}"]
+        for name in names:
+            given, changed = tally.given[name], tally.changed[name]
+            idle = "  nothing was tested" if not changed else ""
+            lines.append(f"{name:{width}} {given:8} {changed:8} {changed / max(given, 1):4.0%}{idle}")
+        if tally.uncompared:
+            lines.append(f"{tally.uncompared} changes could not be compared: the input fails on every sample")
+        what = "texts" if self.args.parser else f"kernels of {tally.statements / tally.cases:.0f} statements on average"
+        rate, count = tally.cases / max(seconds - self.shrinking, 1e-6), len(self.findings)
+        lines.append(f"{tally.cases} {what} in {seconds:.1f} s, {rate:.0f} per second, seed {self.args.seed}")
+        hits = sum(self.findings.values())
+        lines.append(f"{count} distinct finding{'s' * (count > 1)}, in {hits} of them" if count else "no finding")
+        return "\n".join(lines)

@@ -1,0 +1,34 @@
+"""jitir prove."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from typing import TextIO
+
+from jitir.ir.kernel import Kernel
+from jitir.tools.commands.check import DIFFERENT, UNDECIDED
+from jitir.tools.options import add_input_options, load_kernel
+
+
+def add_proof_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--seconds", type=float, default=60, metavar="N", help="the time for a proof (default: 60)")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("first", metavar="A", help="the kernel whose inputs and ranges are used")
+    parser.add_argument("second", metavar="B")
+    add_proof_options(parser)
+    add_input_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    return report_proof(load_kernel(args.first, args), load_kernel(args.second, args), args, sys.stdout)
+
+
+def report_proof(before: Kernel, after: Kernel, args: argparse.Namespace, stream: TextIO) -> int:
+    from jitir.prover.proof import Verdict, prove
+
+    proof = prove(before, after, seconds=args.seconds)
+    print(proof, file=stream)
+    return {Verdict.PROVED: 0, Verdict.REFUTED: DIFFERENT, Verdict.UNKNOWN: UNDECIDED}[proof.verdict]

@@ -1,0 +1,73 @@
+"""jitir reduce."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+import attrs
+
+from jitir.errors import Location, UsageError
+from jitir.interp.check import CHECK_STEPS, SAMPLES
+from jitir.text.printer import STYLES, to_text
+from jitir.tools.fuzz.cases import Case, case_text, checked_options, read_case, replay_command, steps_of
+from jitir.tools.fuzz.external import CommandTest
+from jitir.tools.fuzz.judge import SECONDS_PER_PASS, Judge
+from jitir.tools.fuzz.reducer import Reducer, shrunk
+from jitir.tools.options import add_input_options, add_pass_options, load_module, pass_options
+from jitir.tools.output import write_output
+
+SECONDS = 300.0
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", metavar="FILE", help="a saved finding, a kernel in either style, or a oneDNN log")
+    add("-o", dest="output", metavar="OUT", help="write the result here (default: standard output)")
+    add("--test", metavar="COMMAND", help="a shell command that exits 0 while the kernel in the file {} still fails")
+    add("--emit", choices=STYLES, default="jitir", help="the style that --test is given (default: jitir)")
+    add("--seconds", type=float, default=SECONDS, metavar="N", help=f"stop after this long (default: {SECONDS:g})")
+    add("--hang", type=float, default=SECONDS_PER_PASS, metavar="N", help="seconds that one pass or test may take")
+    add("--seed", type=int, help="picks the sampled inputs (default: the saved one, or 0)")
+    add_pass_options(parser)
+    add_input_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if not (args.seconds > 0 and 0 < args.hang <= 1e6):
+        raise UsageError("--seconds and --hang must be more than 0, and --hang at most 1e+06")
+    if args.emit != "jitir" and args.test is None:
+        raise UsageError("--emit needs --test, since a saved case is in jitir's style")
+    program = load_module(args.file, args)
+    case = read_case(args.file, program, args.passes) or Case(program, steps_of(args.passes or "default"))
+    options = case.options | checked_options(case.steps, pass_options(args))
+    case = attrs.evolve(case, options=options, seed=case.seed if args.seed is None else args.seed)
+    smaller, text = _by_check(case, args) if args.test is None else _by_command(case, args)
+    passes = f", passes {case.passes} -> {smaller.passes}" if smaller.steps else ""
+    print(f"statements {case.size} -> {smaller.size}{passes}", file=sys.stderr)
+    write_output(args.output, text)
+    return 0
+
+
+def _by_check(case: Case, args: argparse.Namespace) -> tuple[Case, str]:
+    judge = Judge(SAMPLES, CHECK_STEPS, args.hang)
+    finding = judge(case)
+    if finding is None:
+        cause = f"nothing to reduce: it does not fail with --passes {case.passes}; name the passes, or give --test"
+        raise UsageError(cause, Location(args.file, 0))
+    case, finding = shrunk(case, finding, judge, args.seconds)
+    print(finding, file=sys.stderr)
+    command = replay_command(args.output or "FILE", case, args.imports, args.hang if finding.kind == "hang" else None)
+    return case, case_text(case, [str(finding), f"To replay: {command}"])
+
+
+def _by_command(case: Case, args: argparse.Namespace) -> tuple[Case, str]:
+    with tempfile.TemporaryDirectory(prefix="jitir-") as folder:
+        test = CommandTest(args.test, Path(folder), args.emit, args.hang)
+        case = case if test.takes_passes else attrs.evolve(case, steps=())
+        if complaint := test.complaint(case):
+            raise UsageError(f"the test must exit 0 on the kernel as it is, but {complaint}", Location(args.file, 0))
+        case = Reducer(case, test, args.seconds).run()
+    return case, to_text(case.program, args.emit)

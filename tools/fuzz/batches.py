@@ -1,0 +1,53 @@
+"""The unit of work that `jitir fuzz` hands to a process. It names passes and modules, which each process loads."""
+
+from __future__ import annotations
+
+import itertools
+import random
+import time
+from importlib import import_module
+
+import attrs
+
+from jitir.ir.kernel import Module
+from jitir.tools.fuzz.campaign import Campaign
+from jitir.tools.fuzz.cases import steps_of
+from jitir.tools.fuzz.judge import Finding, Judge, Tally
+from jitir.tools.fuzz.texts import judge_text, mutated_text
+
+
+@attrs.frozen
+class Batch:
+    passes: str
+    imports: tuple[str, ...]
+    seed: int
+    size: int
+    features: frozenset[str]
+    options: dict[str, str]
+    judge: Judge
+    parser: bool  # Whether it tests the parser, in place of the passes.
+    numbers: range = range(0)
+    original: Module | None = None
+    seconds: float = float("inf")  # No case starts after this long.
+
+    @property
+    def campaign(self) -> Campaign:
+        for name in self.imports:
+            import_module(name)
+        return Campaign(
+            steps_of(self.passes), self.seed, self.size, self.features, self.options, self.original, self.judge
+        )
+
+    def text(self, number: int) -> str:
+        program = self.original or self.campaign.case(number).program
+        return mutated_text(program, random.Random(f"text {self.seed} {number}"))
+
+
+def run_batch(batch: Batch) -> tuple[Tally, list[tuple[int, Finding]]]:
+    tally, deadline = Tally(), time.monotonic() + batch.seconds
+    numbers = itertools.takewhile(lambda _: time.monotonic() < deadline, batch.numbers)
+    if not batch.parser:
+        return tally, list(batch.campaign.findings(numbers, tally))
+    verdicts = [(number, judge_text(batch.text(number), batch.judge.seconds, tally)) for number in numbers]
+    tally.cases = len(verdicts)
+    return tally, [(number, finding) for number, finding in verdicts if finding]
