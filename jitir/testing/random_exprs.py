@@ -14,18 +14,18 @@ from jitir.ir.types import Type, bool_, f32, s8, s16, s32, s64, u8, u16, u32, u6
 Choose = Callable[[int], int]  # Gives a number from 0 up to, but not including, its argument.
 _Item = TypeVar("_Item")
 
-FEATURES = frozenset(
-    {"loops", "branches", "groups", "masks", "headers", "sends_2d", "counters", "memory", "floats", "grid", "dags"}
-)
+_CONTROL = ("loops", "branches", "groups", "grid")
+FEATURES = frozenset({*_CONTROL, "masks", "headers", "streams", "sends_2d", "counters", "memory", "floats", "dags"})
 INT_TYPES = (s32, u32, s64, u64, u16, s16, u8, s8)
 _SMALL = (1, 2, 3, 0, -1, 4, 7, 8, -3, 16, 32, 38)
 _STRIDES = (4, 1, 64, 2, -1, 256, 1024, -64, 58368, 175104, 1 << 20, 1 << 30, 50000)
 _EXTREMES = (s32.hi, s32.lo, 1 << 30, 65535, 65536, -32769, u32.hi, 1 << 40, s64.lo, s64.hi)
 _DIVISORS = (2, 4, 3, 1, 7, 16, -2)
 _COMPARES = (Op.LT, Op.GE, Op.EQ, Op.LE, Op.GT, Op.NE)
-_OTHER_OPS = (Op.MIN, Op.MAX, Op.AND, Op.SHL, Op.SHR, Op.OR, Op.XOR)
+_OTHER_OPS = (Op.AND, Op.SHL, Op.SHR, Op.OR, Op.XOR)
+_FLOAT_OPS = (Op.MUL, Op.SUB, Op.MAX, Op.DIV)
 _DAG_DEPTH = 45
-_FLOATS = (1.0, 2.0**24, -(2.0**24), 0.0, -0.0, 0.1)
+_FLOATS = (1.0, 2.0**24, -(2.0**24), 0.0, -0.0, 0.1, 0.7, 1e-3, 1e5)
 
 
 def known_features(features: Iterable[str]) -> frozenset[str]:
@@ -43,12 +43,21 @@ class ExprMaker:
         self.choose, self.features = choose, known_features(features)
         self.values: list[Expr] = []
         self.readable: list[Buffer] = []
+        self._habits: dict[str, int] = {}
 
     def pick(self, items: Sequence[_Item]) -> _Item:
         return items[self.choose(len(items))] if len(items) > 1 else items[0]
 
     def chance(self, one_in: int) -> bool:
         return self.choose(one_in) == one_in - 1
+
+    def kind(self, topic: str, count: int) -> int:
+        """A choice that often repeats the first one on its topic. Many faults need several of one rare thing."""
+        if topic in self._habits and self.chance(3):
+            return self._habits[topic] % count
+        chosen = self.choose(count)
+        self._habits.setdefault(topic, chosen)
+        return chosen
 
     def _known(self, wanted: Callable[[Type], bool]) -> Expr | None:
         found = [value for value in reversed(self.values) if wanted(value.type)]
@@ -80,15 +89,19 @@ class ExprMaker:
 
     def integer(self, depth: int = 2) -> Expr:
         """Any scalar integer expression."""
-        kind = self.choose(14) if depth >= 0 else 0
+        kind = self.kind("integer", 16) if depth >= 0 else 0
         if kind < 2:
             return self.leaf()
         if kind < 5:
             return self.index(depth)
         a = self.integer(depth - 1)
-        if kind < 7:
+        if kind == 15:
+            made: Expr = self._beside_near_copy(a)
+        elif kind == 14:
+            made = Binary(self.pick((Op.MAX, Op.MIN)), a, self.leaf())
+        elif kind < 7:
             divisor = Imm(self.pick(_DIVISORS)) if self.choose(4) else maximum(cast(s32, self.leaf()), 1)
-            made: Expr = Binary(self.pick((Op.DIV, Op.MOD, Op.DIV, Op.MOD, Op.DIV_UP)), a, divisor)
+            made = Binary(self.pick((Op.DIV, Op.MOD, Op.DIV, Op.MOD, Op.DIV_UP)), a, divisor)
         elif kind == 7:
             made = a * self.integer(depth - 1)
         elif kind == 8:
@@ -110,6 +123,12 @@ class ExprMaker:
             made = Cast(self.pick((u16, u32)), self.mask(self.pick((1, 8)), depth - 1))
         return self._remember(made)
 
+    def _beside_near_copy(self, a: Expr) -> Expr:
+        """Two nodes that a careless pass takes for one."""
+        b, op = self.leaf(), self.pick((Op.SUB, Op.MUL, Op.SHL, Op.MIN, Op.AND))
+        copies = (Binary(op, b, a), Binary(op, Cast(self.pick(INT_TYPES), a), b), Binary(Op.ADD, a, b))
+        return Binary(op, a, b) * 3 + self.pick(copies)
+
     def dag(self) -> Expr:
         """Few nodes, but far too many paths to walk as a tree."""
         earlier, later = self.index(0), self.index(0)
@@ -119,8 +138,10 @@ class ExprMaker:
         return later
 
     def ramp(self, lanes: int) -> Expr:
+        """A constant vector. Now and then its lanes lie in rows, as those of a tile do."""
         start, step, repeat = self.pick((0, 32, -4)), self.pick((1, 4, 8, -1, 512)), self.pick((1, 2))
-        return vector(start + step * (at // repeat) for at in range(lanes))
+        row, pitch = (self.pick((3, 4)), self.pick(_STRIDES[6:])) if self.chance(6) else (lanes, 0)
+        return vector(s32.wrap(start + step * (at % row // repeat) + pitch * (at // row)) for at in range(lanes))
 
     def lanes(self, lanes: int, depth: int = 1) -> Expr:
         """An integer expression with that many lanes."""
@@ -141,7 +162,7 @@ class ExprMaker:
         return self._remember(broadcast(self.index(depth), lanes) + self.ramp(lanes))
 
     def mask(self, lanes: int, depth: int = 1) -> Expr:
-        kind = self.choose(14) if depth >= 0 else 0
+        kind = self.kind("mask", 14) if depth >= 0 else 0
         known = self._known(lambda type_: type_ is bool_.x(lanes)) if kind in (4, 5) else None
         if known is not None:
             return known
@@ -156,12 +177,14 @@ class ExprMaker:
             packed = Cast(packed_type(lanes), self.mask(self.pick((1, lanes)), depth - 1))
             return Cast(bool_.x(lanes), packed if bits is None else bits & packed if self.choose(2) else bits)
         if kind == 12 and lanes > 1:
-            enabled = self.choose(lanes)
-            return vector(Imm(at < enabled) for at in range(lanes))
+            enabled, value = self.choose(lanes), self.mask(1, -1) if self.chance(4) else Imm(True)
+            return vector(value if at < enabled else Imm(False) for at in range(lanes))
         return self._remember(self._bounds(lanes, kind))
 
     def _bounds(self, lanes: int, kind: int) -> Expr:
-        x = self.leaf() + self.leaf() * self.pick(_SMALL) if self.choose(3) else self.integer(1)
+        form = self.kind("bound", 5)
+        x = self.integer(1) if form == 3 else self.leaf() if form == 4 else self.leaf() * self.pick(_SMALL)
+        x = x + self.leaf() if form < 2 else x // self.pick(_DIVISORS) if form == 4 else x
         limit = Imm(self.pick(_SMALL)) if self.choose(4) < 3 else self.leaf()
         common = self.pick((u32, s64)) if self.chance(8) else s64 if 64 in (x.type.bits, limit.type.bits) else s32
         x, limit = (cast(common, side) if side.type.bits >= 32 or common is u32 else side for side in (x, limit))
@@ -173,11 +196,20 @@ class ExprMaker:
             return (x >= broadcast(0, lanes)) & (x < limit)
         return Binary(self.pick(_COMPARES), x, limit)
 
-    def real(self, depth: int = 2) -> Expr:
-        """A scalar f32."""
-        kind = self.choose(6) if depth > 0 else self.choose(3)
-        if kind < 3:
-            known = self._known(lambda type_: type_ is f32) if kind else None
-            return Cast(f32, self.leaf()) if kind == 2 else Imm(self.pick(_FLOATS)) if known is None else known
-        op = self.pick((Op.ADD, Op.ADD, Op.ADD, Op.MUL, Op.SUB, Op.MAX, Op.DIV))
-        return Binary(op, self.real(depth - 1), self.real(depth - 1))
+    def real(self, depth: int = 1) -> Expr:
+        """A scalar f32: mostly a sum, whose value depends on the order of its terms."""
+        total = self._real_term(depth)
+        for _ in range(self.pick((2, 1, 3))):
+            total = Binary(self.pick(_FLOAT_OPS) if self.chance(4) else Op.ADD, total, self._real_term(depth))
+        return total
+
+    def _real_term(self, depth: int) -> Expr:
+        kind = self.choose(6)
+        if kind == 5 and depth > 0:
+            return self.real(depth - 1)
+        known = self._known(lambda type_: type_ is f32) if kind == 4 else None
+        if known is not None:
+            return known
+        if kind < 2:
+            return Imm(self.pick(_FLOATS))
+        return Cast(f32, self.leaf()) * 0.3 if kind == 3 else Cast(f32, self.leaf())

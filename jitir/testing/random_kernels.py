@@ -9,10 +9,10 @@ from typing import Any
 from jitir.analysis.registers import peak_bytes
 from jitir.ir.expr import LOADS, Buffer, Cast, Dim, Expr, Imm, Load, Ptr, Space, Var, cast
 from jitir.ir.kernel import Kernel, Param
-from jitir.ir.make import broadcast, group_id, thread_id
+from jitir.ir.make import broadcast, group_id, select, thread_id
 from jitir.ir.message import lanes_message, message_named
 from jitir.ir.ops import packed_type
-from jitir.ir.stmt import Alloc, Call, For, If, Let, Send, Stmt, StmtGroup, Store, Switch, View
+from jitir.ir.stmt import Alloc, Call, For, If, Let, Send, Seq, Stmt, StmtGroup, Store, Switch, View
 from jitir.ir.target import Target, Xe2, XeHPC, XeHPG
 from jitir.ir.types import s32, s64, u8, u16, u32, u64
 from jitir.testing.random_exprs import FEATURES, Choose, ExprMaker
@@ -35,7 +35,7 @@ _INPUTS = (
 _MAX_DEPTH = 3
 _DATA_BYTES = 128
 _TABLE_ITEMS = 4
-_SPARE_REGISTERS = (100, 0, -1, 1, -1, 4, -1, 100, -1)  # Beside those that the kernel needs as it is.
+_SPARE_REGISTERS = (100, 0, -1, 1, -1, 0, -1, 100, -1, 4, -1)  # Beside those that the kernel needs as it is.
 
 
 def random_target(choose: Choose, kernel: Kernel) -> Target:
@@ -83,7 +83,18 @@ class KernelMaker(ExprMaker):
             body = [Alloc(self.slm), Alloc(self.data), *self._body()]
         threads, grid = ((8, 1, 1), (self.pick((5, 1, 1000)), 1, 1)) if on_grid else ((1, 1, 1), ())
         kernel = Kernel("random", params, body, threads=threads, grid=grid)
-        return kernel.with_target(random_target(self.choose, kernel))
+        kernel = kernel.with_target(random_target(self.choose, kernel))
+        return self._filled(kernel) if self.choose(2) else kernel
+
+    def _filled(self, kernel: Kernel) -> Kernel:
+        """Where less than a register is free, live data takes all of it but room for a let or two."""
+        free = kernel.target.budget - peak_bytes(kernel)
+        lanes = free // s32.size - self.pick((1, 0, 2))
+        if lanes < 1 or free > kernel.target.grf_bytes:
+            return kernel
+        held = Var("held", s32.x(lanes))
+        slm, data, *rest = kernel.body.stmts
+        return kernel.with_body(Seq([slm, data, Let(held, Load(held.type, self.data)), *rest, Call("use", [held])]))
 
     def _body(self) -> list[Stmt]:
         """As in real kernels, a few indices are computed first and stay live to the end."""
@@ -102,15 +113,17 @@ class KernelMaker(ExprMaker):
             del items[mark:]
 
     def block(self, most: int = 5) -> list[Stmt]:
-        makers = self._flat + (self._nested if self.depth < _MAX_DEPTH else [])
+        """From one step to `most`. What they define is forgotten afterwards."""
         stmts: list[Stmt] = []
         self.depth += 1
         with self.scope():
             for _ in range(1 + self.choose(most)):
-                if self.left <= 0:
+                if stmts and self.left <= 0:
                     break
                 self.left -= 1
-                stmts += self.pick(makers)(self)
+                nests = self._nested and self.depth <= _MAX_DEPTH and self.left > 0 and self.choose(5) > 2
+                topic, makers = ("nested", self._nested) if nests else ("flat", self._flat)
+                stmts += makers[self.kind(topic, len(makers))](self)
         self.depth -= 1
         return stmts
 
@@ -129,7 +142,24 @@ class KernelMaker(ExprMaker):
         type_ = s64 if value.is_const and value.type is s32 and self.choose(2) else value.type
         let = Let(Var(self.name("v"), type_), value)
         self.values += [let.var] * 2
-        return [let, *self.store()] if self.choose(2) else [let]
+        return [let, *self._use(let.var)] if self.choose(3) else [let]
+
+    def _use(self, var: Var) -> list[Stmt]:
+        if var.type.is_bool:
+            return [Store(self.out, 0, select(var, self.leaf(), self.leaf()))]
+        return [Store(self.out, 0, var + (self.real(0) if var.type.is_float else self.index(0)))]
+
+    def stale_load(self) -> list[Stmt]:
+        """A value that is used after its place in memory has changed."""
+        start = self.counter() if "counters" in self.features and not self.counters and self.choose(2) else []
+        buffer = self.pick((self.data, self.src, *self.counters * 3))
+        let = Let(Var(self.name("old"), s32), Load(s32, buffer) + cast(s32, self.leaf()))
+        change = Call("mul", [buffer]) if self.chance(3) else Store(buffer, 0, cast(s32, self.index(0)))
+        self.values.append(let.var)
+        return [*start, let, change, *self._use(let.var)]
+
+    def float_store(self) -> list[Stmt]:
+        return [Store(self.out, 0, self.real())]
 
     def optional_mask(self, lanes: int) -> Expr | None:
         """Often one that an earlier send had, or that and one more condition."""
@@ -143,13 +173,10 @@ class KernelMaker(ExprMaker):
 
     def store(self) -> list[Stmt]:
         lanes = self.pick((1, 1, 8))
-        if lanes == 1:
-            value = self.real(3) if "floats" in self.features and self.chance(5) else self.integer()
-        else:
-            value = self.lanes(lanes)
+        value = self.integer() if lanes == 1 else self.lanes(lanes)
         mask = self.optional_mask(lanes) if self.choose(2) else None
         offset = cast(s32, self.index(0)) if self.choose(2) else Imm(0)
-        return [Store(self.out, offset, value, mask=mask, fill=self.chance(4))]
+        return [Store(self.out, offset, value, mask=mask, fill=self.chance(3))]
 
     def data_work(self) -> list[Stmt]:
         kind = self.choose(7)
@@ -238,6 +265,8 @@ class KernelMaker(ExprMaker):
             return stmts
         buffer, offset = self.pick(self.counters), 4 * self.chance(4)
         old = Load(s32, buffer, offset)
+        if self.chance(12):
+            return [Store(buffer, self.pick((0, 2)), cast(self.pick((u16, u32)), self.leaf())), *self.store()]
         if self.chance(5):
             return [Store(buffer, offset, 0, mask=old.eq(2)), *self.store()]
         step = self.leaf() if self.chance(5) else self.pick((1, 32, -1))
@@ -250,10 +279,11 @@ class KernelMaker(ExprMaker):
             self.headers.append(Buffer(self.name("h"), 32))
             stmts += [Alloc(self.headers[-1]), Store(self.headers[-1], 0, cast(u64, self.address()))]
         header = self.pick(self.headers)
-        update = Store(header, 0, Load(u64, header) + self.pick((512, -1024, 17408)))
+        moved = u32 if self.chance(10) else u64  # The low half alone drops its carry.
+        update = Store(header, 0, Load(moved, header) + self.pick((512, -1024, 17408)))
         return [*stmts, self.send(".owordx8", header, self.optional_mask(1)), update]
 
-    def loop(self) -> list[Stmt]:
+    def loop(self, guarded: bool = False) -> list[Stmt]:
         kind = self.choose(8)
         counter = Var(self.name("i"), self.pick((s32, s64, u16)) if self.chance(6) else s32)
         init: Expr | int = self.pick((0, 0, 1, -2)) if counter.type.signed else 0
@@ -262,24 +292,84 @@ class KernelMaker(ExprMaker):
             bound = cast(s32, self.leaf()) % 4
         elif kind == 7:
             init = cast(s32, self.leaf()) % 2
+        guard = self._condition() if "branches" in self.features and (guarded or self.chance(4)) else None
         with self.scope():
             self.values += [counter] * 3
-            return [For(counter, init, bound, self.pick((1, 1, 2, 3)), self.block())]
+            if kind == 6 and isinstance(bound, Expr) and init == 0 and not bound.summary & LOADS:
+                self.values += [12 // bound] * 2  # It would fail only where the loop is empty.
+            body = self.block() if guard is None else self._guarded(guard)
+            return [For(counter, init, bound, self.pick((1, 1, 2, 3)), body)]
+
+    def guarded_loop(self) -> list[Stmt]:
+        return self.loop(guarded=True) if "loops" in self.features and self.depth < _MAX_DEPTH else self.store()
+
+    def _condition(self) -> Expr:
+        """A scalar, or else a vector whose lanes agree, as oneDNN writes a guard."""
+        if self.chance(4):
+            return broadcast(cast(s32, self.index(0)), 8) < broadcast(cast(s32, self.leaf()), 8)
+        return self.mask(1)
+
+    def _guarded(self, invariant: Expr) -> list[Stmt]:
+        """A loop body that is one guard, which mostly does not change in the loop."""
+        lets: list[Stmt] = []
+        if "memory" in self.features and self.chance(6):
+            count = Load(s32, self.data)
+            return [If(count % 4 < 2, [Store(self.data, 0, count + 1), *self.block(2)])]
+        if self.chance(4):
+            lets.append(Let(var := Var(self.name("v"), s32), cast(s32, self.index(0))))
+            self.values += [var] * 2
+        guard = If(self._condition() if self.chance(4) else invariant, self.block(3))
+        return [*lets, StmtGroup("compute_loop", guard) if "groups" in self.features and self.chance(4) else guard]
+
+    def stream(self) -> list[Stmt]:
+        """A longer loop of like sends, a constant apart, whose addresses move on together."""
+        counter, lanes = Var(self.name("i"), s32), self.pick((1, 1, 1, 8))
+        memory, type_ = (self.slm, u32.x(lanes)) if self.chance(4) else (self.src, u64.x(lanes))
+        start = self.index(0) if memory is self.slm else self.address()
+        address = broadcast(start + counter * self.pick((512, 64, -1024, 1 << 27)), lanes)
+        address = address + self.ramp(lanes) if lanes > 1 else address
+        mask = self._edge_mask(counter, self.pick((lanes, 8))) if "masks" in self.features and self.choose(2) else None
+        name, gap = ".owordx4" if lanes == 1 else ".dwordx8", self.pick((64, 4096, -128, 1 << 31))
+        body: list[Stmt] = []
+        for number in range(2 + self.choose(3)):
+            header = Buffer(self.name("h"), 64)
+            body += [Alloc(header), Store(header, 0, cast(type_, address + gap * number))]
+            body.append(self.send(name, header, mask, memory))
+            if self.chance(4):
+                body.append(Call("mul", [Ptr(self.data, 0)]))
+        return [For(counter, self.pick((0, 0, 2)), self.pick((9, 6, 13, 17)), self.pick((1, 1, 2)), body)]
+
+    def _edge_mask(self, counter: Var, lanes: int) -> Expr:
+        """A bounds check that moves with the counter, and a condition that does not."""
+        at = broadcast(cast(s32, self.leaf()) + counter * self.pick((1, 8, -1)), lanes)
+        at = at + self.ramp(lanes) if lanes > 1 else at
+        inside = at < broadcast(self.pick((38, 7, 16)), lanes)
+        inside = inside & (at >= broadcast(0, lanes)) if self.choose(2) else inside
+        return inside & self.mask(self.pick((1, lanes)), 0) if self.choose(3) else inside
 
     def group(self) -> list[Stmt]:
         label = self.pick(("compute_loop", "prefetch"))
         return [StmtGroup(label, self.loop() if "loops" in self.features and self.choose(3) else self.block())]
 
     def branch(self) -> list[Stmt]:
-        kind = self.choose(5)
-        if kind == 4:
+        kind = self.kind("branch", 6)
+        if kind == 5:
             return [Switch(cast(s32, self.leaf()), [(0, self.block(2)), (1, self.block(2))], self.block(2))]
-        if kind == 3:
-            divisor = cast(s32, self.leaf())
+        if kind == 4:
+            divisor = cast(s32, self.leaf()) % 2
             with self.scope():
-                self.values += [12 // divisor] * 3 * (not divisor.summary & LOADS)
+                self.values += [12 // divisor] * 4 * (not divisor.summary & LOADS)
                 return [If(divisor.ne(0), self.block())]
-        return [If(self.mask(1), self.block(), self.block(3) if kind == 2 else ())]
+        if kind == 3:
+            return [self._branch_on_value()]
+        return [If(self._condition(), self.block(), self.block(3) if kind else ())]
+
+    def _branch_on_value(self) -> Stmt:
+        """Both arms use what the condition bounds."""
+        value = cast(s32, self.leaf())
+        with self.scope():
+            self.values += [value, select(value < self.pick((2, 3, 4)), value, 9)] * 2
+            return If(value < self.pick((3, 1, 4)), self.block(2), self.block(2))
 
 
 # Each with the feature that it needs. One that stands twice is picked twice as often.
@@ -294,6 +384,10 @@ _FLAT: list[tuple[str | None, StatementMaker]] = [
     ("headers", KernelMaker.block_sends),
     ("memory", KernelMaker.data_work),
     ("counters", KernelMaker.counter),
+    (None, KernelMaker.store),
+    (None, KernelMaker.let),
+    ("memory", KernelMaker.stale_load),
+    ("floats", KernelMaker.float_store),
 ]
 _NESTED: list[tuple[str, StatementMaker]] = [
     ("loops", KernelMaker.loop),
@@ -303,4 +397,5 @@ _NESTED: list[tuple[str, StatementMaker]] = [
     ("branches", KernelMaker.branch),
     ("groups", KernelMaker.group),
     ("branches", KernelMaker.branch),
+    ("streams", KernelMaker.stream),
 ]

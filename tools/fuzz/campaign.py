@@ -10,17 +10,16 @@ import attrs
 from jitir.errors import UsageError, VerifyError
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.verify import verify
-from jitir.passes import PASSES
 from jitir.testing.extensions import extension_for
 from jitir.testing.random_exprs import FEATURES
 from jitir.testing.random_kernels import KernelMaker
+from jitir.tools.fuzz import own_passes  # noqa: F401  It registers them.
 from jitir.tools.fuzz.cases import Case, Step
 from jitir.tools.fuzz.judge import Finding, Judge, Tally
 from jitir.tools.fuzz.mutations import mutated
 
-SIZE = 12
+SIZE = 8
 _PIPELINE_LENGTHS = (1, 1, 1, 1, 2, 2, 3)
-_OPTIONS = {"growth": ("1", "1.5", "8"), "split": ("on", "off"), "label": ("compute_loop",)}  # Of jitir's own passes.
 
 
 @attrs.frozen
@@ -57,7 +56,7 @@ class Campaign:
     def _options(self, steps: tuple[Step, ...], rng: random.Random) -> dict[str, str]:
         options = {}
         for each in (step.run for step in steps):
-            known = (_OPTIONS if PASSES.get(each.name) is each else {}) | extension_for(each.name).options
+            known = extension_for(each.name).options
             options |= {key: rng.choice(known[key]) for key in each.options if key in known and rng.randrange(2)}
         return options | self.options
 

@@ -86,7 +86,7 @@ def crash(culprit: str, error: BaseException) -> Finding:
 
 @attrs.frozen
 class Judge:
-    samples: int = 4
+    samples: int = 5
     max_steps: int = 20_000  # A longer run is compared as far as it gets.
     seconds: float = SECONDS_PER_PASS
 

@@ -45,8 +45,8 @@ def _weight(case: Case) -> tuple[int, ...]:
 class Reducer:
     """`best` is always interesting, so it can be taken at any time."""
 
-    def __init__(self, case: Case, test: Test, seconds: float = SECONDS) -> None:
-        self.best, self.tests = case, 0
+    def __init__(self, case: Case, test: Test, seconds: float = SECONDS, expressions: bool = True) -> None:
+        self.best, self.expressions = case, expressions
         self._test, self._weight, self._deadline = test, _weight(case), time.monotonic() + seconds
 
     def run(self) -> Case:
@@ -69,7 +69,6 @@ class Reducer:
             verify(candidate.program)
         except JitirError:
             return False
-        self.tests += 1
         if (interesting := self._test(candidate)) is None:
             return False
         self.best, self._weight = interesting, weight
@@ -131,9 +130,10 @@ class _KernelReducer:
         self._at_each(self._stmts, self._plainer)
         while self._take(self._plainer_heads()):
             pass
-        self._at_each(lambda: _nodes(self._stmts(), shared=True), self._everywhere)
-        for position in range(len(self._stmts())):
-            self._simplify(position)
+        if self.owner.expressions:
+            self._at_each(lambda: _nodes(self._stmts(), shared=True), self._everywhere)
+            for position in range(len(self._stmts())):
+                self._simplify(position)
 
     def _delete(self) -> None:
         """Runs of statements, from half of the kernel down to one."""
@@ -192,10 +192,12 @@ def _nodes(stmts: list[Stmt], shared: bool = False) -> list[Expr]:
 
 def shrunk(case: Case, finding: Finding, judge: Judge, seconds: float = SECONDS) -> tuple[Case, Finding]:
     """The smallest case that it finds with the same finding, as that case is once it has been stored."""
-    # Each test of a hang takes the whole limit. So a short limit stands in, and the real one confirms the result.
-    hasty = attrs.evolve(judge, seconds=min(judge.seconds, _HASTY_SECONDS)) if finding.kind == "hang" else judge
+    # Each test of a hang takes the whole limit, so a short one stands in. Its expressions stay whole, or they
+    # would shrink until they only just outlast the short limit.
+    hangs = finding.kind == "hang"
+    hasty = attrs.evolve(judge, seconds=min(judge.seconds, _HASTY_SECONDS)) if hangs else judge
     case = attrs.evolve(case, inputs=finding.inputs)
-    smaller = Reducer(case, _same_finding(finding, hasty), seconds).run()
+    smaller = Reducer(case, _same_finding(finding, hasty), seconds, expressions=not hangs).run()
     for candidate, note in ((_as_stored(smaller), ""), (smaller, _LOST), (_as_stored(case), "")):
         if (found := judge(candidate)) and found == finding:
             return candidate, attrs.evolve(found, message=found.message + note)

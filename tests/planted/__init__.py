@@ -1,0 +1,8 @@
+"""Passes with one fault each, which the fuzzer must find and the prover must not let by.
+
+Run `python -m planted` in tests/ for the time that the fuzzer takes to find each.
+"""
+
+from planted import edited, hoisting
+
+FAULTS = hoisting.FAULTS | edited.FAULTS  # Each name leads to the faulty pass and to the kind of its finding.

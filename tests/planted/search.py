@@ -1,0 +1,15 @@
+import time
+
+from jitir.tools.fuzz.campaign import Campaign
+from jitir.tools.fuzz.cases import steps_of
+from jitir.tools.fuzz.judge import Judge, Tally
+
+CASES = 2000
+
+
+def first_finding(faulty, kind, seed=0):
+    """The campaign, the number of the first case with a finding, that finding, and the seconds that it took."""
+    campaign = Campaign(steps_of([faulty]), seed, judge=Judge(seconds=0.5) if kind == "hang" else Judge())
+    start = time.process_time()
+    number, finding = next(campaign.findings(range(CASES), Tally()), (CASES, None))
+    return campaign, number, finding, time.process_time() - start
