@@ -64,6 +64,9 @@ def check(
         if name not in names or names[name].type is not symbol.type:
             result.difference = f"{name}.{symbol.type} is not an input of the first kernel"
             return result
+    if declares_launch(after) and (before.threads, bool(before.grid)) != (after.threads, bool(after.grid)):
+        result.difference = "the kernels declare different threads, or only one declares a grid"
+        return result
     given = None if inputs is None else [validated(before, sample, names) for sample in inputs]
     for sample in samples(first, count, seed, names) if given is None else given:
         old = _Run(first, sample, names, max_steps, crowded=True)
@@ -78,12 +81,30 @@ def check(
         found = _difference(old, new, too_long or new.error is not None)
         if found is None and new.error and not too_long:
             found = f"only the second kernel fails: {new.error}"
-        if found:
+        if found := found or _other_grid(first, second, sample, names, other_names):
             result.difference, result.sample = f"{found}\n  with {_shown(sample, names)}", sample
             return result
         result.truncated += too_long
         result.compared += not too_long
     return result
+
+
+def declares_launch(kernel: Kernel) -> bool:
+    """oneDNN's text cannot. A second kernel that does not is run as the first one is."""
+    return bool(kernel.grid) or kernel.threads != (1, 1, 1)
+
+
+def _other_grid(first: Program, second: Program, sample: Sample, *names: dict[str, Symbol]) -> str | None:
+    if not second.kernel.grid or first.kernel.grid == second.kernel.grid:
+        return None
+    try:
+        old, new = (
+            [int(program.evaluate(extent, realised(program, sample, known))) for extent in program.kernel.grid]
+            for program, known in zip((first, second), names)
+        )
+    except RunError as error:
+        return f"a grid cannot be computed: {error}"
+    return None if old == new else f"the first kernel has a grid of {old}, and the second of {new}"
 
 
 class _Run(Thread):

@@ -59,6 +59,10 @@ class Inputs:
                 given[param.symbol] = _as_declared(param, given[param.symbol], Evaluator(given, require))
         return given
 
+    def grid(self, kernel: Kernel, require: Require) -> Lanes:
+        evaluate = Evaluator(self.given_to(kernel, require), require)
+        return tuple([evaluate(extent)[0] for extent in kernel.grid])
+
     def _open_extents(self, kind: str, buffer: Buffer, name: str) -> Lanes:
         keys = [extent_key(kind, name, axis) for axis in range(buffer.rank)]
         return tuple(self._extents.setdefault(key, unknown(0, s32.hi)) for key in keys)

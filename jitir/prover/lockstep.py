@@ -47,6 +47,8 @@ class Comparison:
         first = Machine(self.before, self.inputs.given_to(self.before, path.assume), path, path.assume).events
         mine = next(first, None)
         try:
+            for extents in zip(self.inputs.grid(self.before, path.assume), self.inputs.grid(self.after, claim)):
+                claim(equal(*extents))
             second = Machine(self.after, self.inputs.given_to(self.after, claim), path, claim).events
             theirs = next(second, None)
             while mine or theirs:

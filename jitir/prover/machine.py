@@ -5,23 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from jitir.ir.expr import (
-    Binary,
-    Buffer,
-    Dim,
-    Expr,
-    Imm,
-    Load,
-    Ptr,
-    Space,
-    Var,
-    buffer_of,
-    offset_of,
-    postorder,
-)
+from jitir.ir.atomics import ATOMICS, atomic_operation
+from jitir.ir.expr import Buffer, Dim, Expr, Imm, Load, Ptr, Space, buffer_of, offset_of, postorder
 from jitir.ir.intrinsics import intrinsic_named
 from jitir.ir.kernel import Kernel
-from jitir.ir.ops import Op
 from jitir.ir.stmt import Alloc, Call, For, If, Let, Send, Seq, StmtGroup, Store, Switch, View
 from jitir.ir.types import Type, ptr, s32, s64, u32, u64
 from jitir.ir.walk import let_value, statements
@@ -32,16 +19,16 @@ from jitir.prover.paths import GaveUp, Path
 from jitir.prover.terms import FALSE, TRUE, Term, all_of, any_of, at_least, choice, constant, equal, implies
 from jitir.text.names import FreshNames
 
-_ATOMICS = {"atomic_add": Op.ADD, "atomic_min": Op.MIN, "atomic_max": Op.MAX}
 _OLD_SLM_OFFSET = 8
 
 
 class Evaluator:
     """Keeps a node's value for as long as its operands keep theirs, so that a loop recomputes only what changes."""
 
-    def __init__(self, inputs: Mapping[Expr, Any], require: Require) -> None:
+    def __init__(self, inputs: Mapping[Expr, Any], require: Require, tick: Callable[[], object] = lambda: None) -> None:
+        """`tick` is called before each node is computed, and may raise to end a long evaluation."""
         self.values: dict[Expr, Any] = dict(inputs)
-        self.require = require
+        self.require, self._tick = require, tick
         self._operands: dict[Expr, list[Any]] = {}
         self._orders: dict[Expr, list[Expr]] = {}
 
@@ -54,6 +41,7 @@ class Evaluator:
         for node in self._orders[root]:
             operands = [values[child] for child in node.children]
             if isinstance(node, Load) or operands != self._operands.get(node):
+                self._tick()
                 values[node] = self._value(node, operands)
                 self._operands[node] = operands
         return values[root]
@@ -93,7 +81,7 @@ class Machine:
     """Whoever draws the events must let each one take place before drawing the next."""
 
     def __init__(self, kernel: Kernel, inputs: Mapping[Expr, Any], path: Path, require: Require) -> None:
-        self._evaluate, self._path, self._require = Evaluator(inputs, require), path, require
+        self._evaluate, self._path, self._require = Evaluator(inputs, require, path.solver.time_left), path, require
         self._values = self._evaluate.values
         self._old_style = old_style_sends(kernel)
         # What other threads can change, under keys that the other kernel shares.
@@ -190,6 +178,8 @@ class Machine:
             if isinstance(value, Pointer):
                 head.append((position, value.memory.name, places.setdefault(value.memory, len(places))))
                 values.append(value.offset)
+                if intrinsic_named(name).run and buffer_of(arg).elem:  # Its meaning may read the extents.
+                    values += value.shape + value.strides
             else:
                 head.append((position, _kind(arg.type)))
                 values += value
@@ -229,12 +219,11 @@ class Machine:
             registers.store(type_, registers.region(type_), loaded, require, None if stmt.message.fills else enabled)
         elif op != "prefetch" and registers:
             moved = registers.load(type_, registers.region(type_), require, enabled)
-            operand = Var("operand", type_.elem)
             for at, lane, on in zip(offsets, moved, enabled):
                 new: Lanes = (lane,)
-                if op in _ATOMICS:
+                if op in ATOMICS:
                     old = target.load(type_, (at,), require, (on,))
-                    new = computed(Binary(_ATOMICS[op], operand, operand), [old, new], require)
+                    new = computed(atomic_operation(op, type_), [old, new], require)
                 target.store(type_, (at,), new, require, (on,))
         return [_access(op, target.memory, type_, enabled, offsets, moved)]
 
@@ -244,7 +233,7 @@ def _slot_type(send: Send) -> Type:
 
 
 def _access(op: str, memory: Memory, type_: Type, enabled: Lanes, offsets: Lanes, data: Lanes) -> Event:
-    head = op, memory.name, type_.bits, _kind(type_), type_.signed and op in _ATOMICS
+    head = op, memory.name, type_.bits, _kind(type_), type_.signed and op in ATOMICS
     return Event(head, any_of(enabled), enabled, [*zip(enabled, offsets), *zip(enabled, data)])
 
 

@@ -21,7 +21,6 @@ class EmptyPath(Exception):
 
 class Solver:
     def __init__(self, seconds: float) -> None:
-        self.questions = 0
         self._seconds, self._deadline = seconds, time.monotonic() + seconds
         self._encodings = Integers(), BitVectors()
 
@@ -35,7 +34,6 @@ class Solver:
         """Values that make all of the truths hold. None means that there are none, and never that time ran out."""
         if any(truth.hi == 0 for truth in truths):
             return None
-        self.questions += 1
         seconds = _FIRST_TRY
         while True:
             for encoding in self._encodings:

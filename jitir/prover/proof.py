@@ -1,4 +1,4 @@
-"""Runs two kernels side by side on every path, and proves that their events agree."""
+"""Proves that two kernels have the same events, or finds inputs on which the interpreter sees that they differ."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from importlib.util import find_spec
 import attrs
 
 from jitir.errors import UsageError
-from jitir.interp.check import check
+from jitir.interp.check import check, declares_launch
 from jitir.interp.samples import Sample
 from jitir.ir.kernel import Kernel
 
@@ -21,6 +21,7 @@ _UNCONFIRMED = (
     "the solver sees a difference that the interpreter does not confirm; "
     "it may rest on the values of floats, or on what a call leaves in a buffer"
 )
+_NO_LAUNCH = ", if the second kernel is launched as the first declares"
 
 
 class Verdict(enum.Enum):
@@ -77,4 +78,5 @@ def prove(before: Kernel, after: Kernel, *, seconds: float = SECONDS, samples: i
     if not comparison.any_input_runs:
         return Proof(Verdict.UNKNOWN, "the first kernel has an error on every input")
     paths = f"{comparison.paths} path{'s' * (comparison.paths > 1)}"
-    return Proof(Verdict.PROVED, f"same events on all inputs in range ({paths}, {solver.questions} solver calls)")
+    note = _NO_LAUNCH if declares_launch(before) and not declares_launch(after) else ""
+    return Proof(Verdict.PROVED, f"same events on all inputs in range, along {paths}{note}")

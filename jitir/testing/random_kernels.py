@@ -61,7 +61,7 @@ class KernelMaker(ExprMaker):
         self.headers: list[Buffer] = []
         self.addresses: list[Expr] = []
         self.send_masks: list[Expr] = []
-        self._flat = [make for feature, make in _FLAT if feature is None or feature in self.features] + [*extra] * 2
+        self._flat = [make for feature, make in _FLAT if feature is None or feature in self.features] + [*extra] * 4
         self._nested = [make for feature, make in _NESTED if feature in self.features]
 
     def name(self, stem: str) -> str:
@@ -98,7 +98,8 @@ class KernelMaker(ExprMaker):
 
     def _body(self) -> list[Stmt]:
         """As in real kernels, a few indices are computed first and stay live to the end."""
-        lets = [Let(Var(self.name("v"), value.type), value) for value in (self.index(0) for _ in range(self.choose(3)))]
+        count = self.pick((0, 1, 2, 1, 2, 3))
+        lets = [Let(Var(self.name("v"), value.type), value) for value in (self.index(0) for _ in range(count))]
         self.values += [let.var for let in lets]
         return [*lets, *self.block(max(self.left, 1)), Call("use", [self.data, *(let.var for let in lets)])]
 
@@ -144,10 +145,10 @@ class KernelMaker(ExprMaker):
         self.values += [let.var] * 2
         return [let, *self._use(let.var)] if self.choose(3) else [let]
 
-    def _use(self, var: Var) -> list[Stmt]:
-        if var.type.is_bool:
-            return [Store(self.out, 0, select(var, self.leaf(), self.leaf()))]
-        return [Store(self.out, 0, var + (self.real(0) if var.type.is_float else self.index(0)))]
+    def _use(self, value: Expr) -> list[Stmt]:
+        if value.type.is_bool:
+            return [Store(self.out, 0, select(value, self.leaf(), self.leaf()))]
+        return [Store(self.out, 0, value + (self.real(0) if value.type.is_float else self.index(0)))]
 
     def stale_load(self) -> list[Stmt]:
         """A value that is used after its place in memory has changed."""
@@ -256,19 +257,24 @@ class KernelMaker(ExprMaker):
 
     def counter(self) -> list[Stmt]:
         """Starts a counter in a register buffer, or changes one."""
-        if not self.counters or self.chance(4):
-            buffer = Buffer(self.name("count"), 8)
-            stmts: list[Stmt] = [Alloc(buffer), *(Store(buffer, at, cast(s32, self.leaf())) for at in (0, 4))]
-            self.counters.append(buffer)
-            self.readable += [buffer] * 2
-            self.values += [Load(s32, buffer)] * 2
-            return stmts
+        if self.counters and self.choose(4):
+            return self._counter_change()
+        buffer = Buffer(self.name("count"), 8)
+        stmts: list[Stmt] = [Alloc(buffer), *(Store(buffer, at, cast(s32, self.leaf())) for at in (0, 4))]
+        self.counters.append(buffer)
+        self.readable += [buffer] * 2
+        self.values += [Load(s32, buffer)] * 2
+        return stmts + self._counter_change() if self.chance(3) else stmts
+
+    def _counter_change(self) -> list[Stmt]:
         buffer, offset = self.pick(self.counters), 4 * self.chance(4)
         old = Load(s32, buffer, offset)
         if self.chance(12):
             return [Store(buffer, self.pick((0, 2)), cast(self.pick((u16, u32)), self.leaf())), *self.store()]
+        if "branches" in self.features and self.chance(6):
+            return [If(self.mask(1, 0), Store(buffer, offset, cast(s32, self.leaf()))), *self._use(old)]
         if self.chance(5):
-            return [Store(buffer, offset, 0, mask=old.eq(2)), *self.store()]
+            return [Store(buffer, offset, 0, mask=old.eq(2)), *self._use(old)]
         step = self.leaf() if self.chance(5) else self.pick((1, 32, -1))
         return [Store(buffer, offset, cast(s32, old + step)), *self.store()]
 

@@ -22,6 +22,7 @@ import attrs
 from jitir.errors import JitirError, Location, UsageError
 from jitir.ir.kernel import Module
 from jitir.passes import PASSES
+from jitir.prover.proof import require_z3
 from jitir.testing.random_exprs import FEATURES, known_features
 from jitir.text.reader import read_module
 from jitir.tools.fuzz.batches import Batch, run_batch
@@ -36,6 +37,7 @@ from jitir.tools.parallel import add_parallel_options, as_finished, open_executo
 
 FOUND = 1
 SECONDS = 30.0
+_PROOF_SECONDS = 1.0
 _MAX_SIZE = 10_000
 _CASES_PER_BATCH, _MUTANTS_PER_BATCH = 20, 4
 _BATCHES_ON_A_CLUSTER = 64
@@ -52,6 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--size", type=int, default=SIZE, metavar="N", help=f"steps per kernel, of a few statements (default: {SIZE})")
     add("--features", metavar="A,B", help=f"what kernels may have (default: {','.join(sorted(FEATURES))})")
     add("--mutate", metavar="DIR", help="mutate the .jir and .ir files under this folder, in place of new kernels")
+    add("--prove", action="store_true", help=f"also give the prover {_PROOF_SECONDS:g} s on each change")
     add("--parser", action="store_true", help="test the parser on mutated text, in place of the passes")
     add("--replay", metavar="FILE", help="run one saved finding again")
     add("--hang", type=float, default=SECONDS_PER_PASS, metavar="N", help="CPU seconds that one pass may take")
@@ -61,6 +64,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     _check_arguments(args)
+    if args.prove:
+        require_z3()
     load_user_code(args)
     if args.replay is not None:
         return _replay(args)
@@ -121,7 +126,7 @@ class _Session:
             raise UsageError("--passes names no pass to test")
         features = FEATURES if args.features is None else known_features(filter(None, args.features.split(",")))
         options = checked_options(self.steps, pass_options(args))
-        judge = Judge(seconds=args.hang)
+        judge = Judge(seconds=args.hang, proof_seconds=_PROOF_SECONDS * args.prove)
         self.template = Batch(passes, tuple(args.imports), args.seed, args.size, features, options, judge, args.parser)
         self.files = [] if args.mutate is None else _kernel_files(args.mutate)
         random.Random(args.seed).shuffle(self.files)
@@ -199,6 +204,8 @@ class _Session:
             lines.append(f"{name:{width}} {given:8} {changed:8} {changed / max(given, 1):4.0%}{idle}")
         if tally.uncompared:
             lines.append(f"{tally.uncompared} changes could not be compared: the input fails on every sample")
+        if tally.verdicts:
+            lines.append("changes " + ", ".join(f"{word}: {count}" for word, count in sorted(tally.verdicts.items())))
         what = "texts" if self.args.parser else f"kernels of {tally.statements / tally.cases:.0f} statements on average"
         rate, count = tally.cases / max(seconds - self.shrinking, 1e-6), len(self.findings)
         lines.append(f"{tally.cases} {what} in {seconds:.1f} s, {rate:.0f} per second, seed {self.args.seed}")

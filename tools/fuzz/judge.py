@@ -14,12 +14,13 @@ import attrs
 
 from jitir.analysis.measure import Measured
 from jitir.errors import UsageError, VerifyError
-from jitir.interp.check import CheckResult, check
+from jitir.interp.check import CheckResult, check, declares_launch
 from jitir.interp.samples import Sample
 from jitir.ir.compare import same
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.verify import verify
 from jitir.passes import Context
+from jitir.prover.proof import Verdict, prove
 from jitir.testing.extensions import extension_for
 from jitir.tools.fuzz.cases import Case, Step
 
@@ -47,6 +48,7 @@ class Tally:
     statements: int = 0
     given: Counter[str] = attrs.Factory(Counter)
     changed: Counter[str] = attrs.Factory(Counter)
+    verdicts: Counter[str] = attrs.Factory(Counter)  # Of the prover.
     uncompared: int = 0  # Changed kernels that had an error on every sample before the change.
 
     def add(self, other: Tally) -> None:
@@ -69,7 +71,7 @@ def cpu_limit(seconds: float) -> Iterator[None]:
         yield
         return
     earlier = signal.signal(signal.SIGVTALRM, interrupt)
-    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds, seconds)  # Again and again, since a finaliser swallows it.
     try:
         yield
     finally:
@@ -89,6 +91,7 @@ class Judge:
     samples: int = 5
     max_steps: int = 20_000  # A longer run is compared as far as it gets.
     seconds: float = SECONDS_PER_PASS
+    proof_seconds: float = 0  # For the prover, after the samples agree.
 
     def __call__(self, case: Case, tally: Tally | None = None) -> Finding | None:
         """The first promise that a pass breaks."""
@@ -137,12 +140,25 @@ class Judge:
             if len(pairs) < len(before.kernels) or not same(Module((), before.host), Module((), after.host)):
                 return Finding("behaviour", name, "module", "a kernel is gone or the host changed; it needs a compare")
             for old, new in pairs:
-                outcome = self._compared(old, new, case)
-                if outcome.difference:
-                    site = "error" if outcome.difference.startswith("only the second") else "events"
-                    return Finding("behaviour", name, site, outcome.difference, outcome.sample)
-                tally.uncompared += not outcome
+                if finding := self._other_behaviour(name, old, new, case, tally):
+                    return finding
         return next(filter(None, (_broken_limit(step, old, new) for old, new in pairs)), None)
+
+    def _other_behaviour(self, culprit: str, old: Kernel, new: Kernel, case: Case, tally: Tally) -> Finding | None:
+        if declares_launch(old) and not declares_launch(new):
+            return Finding("behaviour", culprit, "launch", "the kernel has lost its threads and grid")
+        outcome = self._compared(old, new, case)
+        difference, inputs = outcome.difference, outcome.sample
+        if outcome and self.proof_seconds:
+            proof = prove(old, new, seconds=self.proof_seconds, samples=0)
+            tally.verdicts[proof.verdict.value] += 1
+            if proof.verdict is Verdict.REFUTED:
+                difference, inputs = proof.reason, proof.sample
+        if difference:
+            site = "error" if difference.startswith("only the second") else "events"
+            return Finding("behaviour", culprit, site, difference, inputs)
+        tally.uncompared += not outcome
+        return None
 
     def _compared(self, old: Kernel, new: Kernel, case: Case) -> CheckResult:
         if case.inputs:
@@ -155,6 +171,8 @@ class Judge:
 def _broken_limit(step: Step, old: Kernel, new: Kernel) -> Finding | None:
     if not (step.run.keeps_budget or step.run.keeps_cost):
         return None
+    if new.target != old.target:
+        return Finding("budget", step.spelling, "target", "the kernel has another target")
     was, now, budget = Measured(old), Measured(new), old.target.budget
     if step.run.keeps_budget and now.peak > budget and now.peak > was.peak:
         message = f"the peak went from {was.peak} to {now.peak} bytes, and the budget is {budget}"

@@ -127,10 +127,10 @@ class _KernelReducer:
     def run(self) -> None:
         self._delete()
         self._at_each(self._stmts, lambda at, stmt: edits.flattened(self.kernel, at, stmt))
-        self._at_each(self._stmts, self._plainer)
         while self._take(self._plainer_heads()):
             pass
         if self.owner.expressions:
+            self._at_each(self._stmts, self._plainer)
             self._at_each(lambda: _nodes(self._stmts(), shared=True), self._everywhere)
             for position in range(len(self._stmts())):
                 self._simplify(position)
