@@ -1,25 +1,24 @@
+import random
+
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import find, given, settings
 from hypothesis import strategies as st
 
 import jitir as j
 from jitir.passes import PASSES, optimize
-from jitir.testing import kernels
+from jitir.testing import FEATURES, VARIABLES, assert_equivalent, budgets, expressions, inputs, kernels, masks, types
+from jitir.tools.fuzz.campaign import Campaign
+from jitir.tools.fuzz.cases import steps_of
+from jitir.tools.fuzz.judge import Tally
 
 
 @pytest.mark.parametrize("name", PASSES)
-@given(before=kernels())
-def test_a_pass_keeps_what_it_declares(name, before):
-    each = PASSES[name]
-    after = each(before)
-    j.verify(after)
-    if each.keeps_behaviour and after is not before:
-        assert not j.check(before, after, count=6).difference
-    if each.keeps_budget:
-        assert j.peak_bytes(after) <= max(before.target.budget, j.peak_bytes(before))
-    if each.keeps_cost:
-        assert j.overhead(after) <= j.overhead(before)
+def test_a_pass_keeps_what_it_declares_and_changes_a_fifth_of_its_kernels(name):
+    tally, seed = Tally(), 0 if settings().derandomize else random.getrandbits(32)
+    found = list(Campaign(steps_of(name), seed).findings(range(settings().max_examples), tally))
+    assert not found, f"run: jitir fuzz --passes {name} --seed {seed} --cases {tally.cases}"
+    assert tally.changed[name] >= tally.given[name] / 5
 
 
 @given(kernels())
@@ -46,3 +45,35 @@ def test_a_widened_offset_has_its_true_value(data):
     after = PASSES["widen-overflow"](before)
     assert j.run(after, np.zeros(1), *at)[0][1][0] == [offset(*at)]
     assert PASSES["widen-overflow"](after) is after
+
+
+@given(st.data())
+def test_drawn_inputs_and_budgets_suit_their_kernel(data):
+    before = data.draw(kernels(size=3))
+    before = before.with_target(data.draw(budgets(before) | budgets()))
+    outcome = j.check(before, optimize(before), inputs=[data.draw(inputs(before))])
+    assert not outcome.difference and outcome.compared + outcome.failed == 1
+
+
+@given(expressions() | expressions(lanes=8) | masks(), types(lanes=[1], masks=False))
+def test_drawn_expressions_never_fail_and_simplify_to_the_same(value, type_):
+    converted = [] if value.type.is_bool else [j.Cast(type_.x(value.type.lanes), value)]
+    before = j.Kernel("k", VARIABLES, [j.Call("use", [value, *converted])])
+    assert not j.check(before, before, count=3).failed
+    assert_equivalent(before, optimize(before, "peephole"), count=5)
+
+
+@given(kernels(size=4, features=FEATURES - {"loops", "streams", "branches"}))
+def test_a_feature_can_be_left_out(drawn):
+    assert not any(isinstance(stmt, j.For | j.If | j.Switch) for stmt in j.statements(drawn))
+
+
+def test_kernels_shrink():
+    smallest = find(kernels(), lambda drawn: any(isinstance(stmt, j.For) for stmt in j.statements(drawn)))
+    assert len(list(j.statements(smallest))) <= 6
+
+
+def test_assert_equivalent_shows_the_difference_and_both_kernels():
+    first, second = (j.Kernel("k", [], [j.Call("use", [number])]) for number in (1, 2))
+    with pytest.raises(AssertionError, match=r"(?s)different: at event 1.*use\(1\).*use\(2\)"):
+        assert_equivalent(first, second)

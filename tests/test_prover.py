@@ -43,10 +43,9 @@ def assert_encoded_as_interpreted(expr, variables, rng):
     program = Program(j.Kernel("k", variables, []))
     terms, needs = {var: (unknown(var.type.lo, var.type.hi),) for var in variables}, []
     lanes = Evaluator(terms, needs.append)(expr)
-    on_bits = any(
-        getattr(node, "op", None) in BITWISE and node.type.is_int and not node.b.is_const for node in postorder([expr])
-    )
-    for encoding in (BitVectors(),) if on_bits else (Integers(), BitVectors()):  # Over integers, bits take too long.
+    binaries = [node for node in postorder([expr]) if isinstance(node, j.Binary) and node.type.is_int]
+    on_bits = any(node.op in BITWISE and not node.b.is_const for node in binaries)  # Too slow over integers.
+    for encoding in (BitVectors(),) if on_bits else (Integers(), BitVectors()):
         values = {var.name: corner(var.type, rng) for var in variables}
         pins = [equal(terms[var][0], constant(values[var.name])) for var in variables]
         try:
