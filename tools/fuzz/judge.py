@@ -1,0 +1,182 @@
+"""Runs the passes of a case, and holds each to what it declares."""
+
+from __future__ import annotations
+
+import signal
+import threading
+import traceback
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import attrs
+
+from jitir.analysis.measure import Measured
+from jitir.errors import UsageError, VerifyError
+from jitir.interp.check import CheckResult, check, declares_launch
+from jitir.interp.samples import Sample
+from jitir.ir.compare import same
+from jitir.ir.kernel import Kernel, Module
+from jitir.ir.verify import verify
+from jitir.passes import Context
+from jitir.prover.proof import Verdict, prove
+from jitir.testing.extensions import extension_for
+from jitir.tools.fuzz.cases import Case, Step
+
+SECONDS_PER_PASS = 10.0
+_ROUNDING = 1e-9  # The overhead is a sum of floats, whose order a pass may change.
+
+
+@attrs.frozen
+class Finding:
+    """Two are the same finding if they are equal: the message and the inputs take no part."""
+
+    kind: str  # crash, hang, invalid, behaviour, budget or cost.
+    culprit: str
+    site: str = ""  # Tells two findings of one kind apart.
+    message: str = attrs.field(default="", eq=False)
+    inputs: Sample | None = attrs.field(default=None, eq=False)
+
+    def __str__(self) -> str:
+        return f"{self.kind} in {self.culprit}: {self.message}"
+
+
+@attrs.define
+class Tally:
+    cases: int = 0
+    statements: int = 0
+    given: Counter[str] = attrs.Factory(Counter)
+    changed: Counter[str] = attrs.Factory(Counter)
+    verdicts: Counter[str] = attrs.Factory(Counter)  # Of the prover.
+    uncompared: int = 0  # Changed kernels that had an error on every sample before the change.
+
+    def add(self, other: Tally) -> None:
+        for field in attrs.fields(Tally):
+            setattr(self, field.name, getattr(self, field.name) + getattr(other, field.name))
+
+
+class OutOfTime(BaseException):
+    """Not an `Exception`, so that the code under test does not catch it."""
+
+
+@contextmanager
+def cpu_limit(seconds: float) -> Iterator[None]:
+    """Raises `OutOfTime` in the block. Only a main thread can be interrupted, so in any other there is no limit."""
+
+    def interrupt(*_: object) -> None:
+        raise OutOfTime
+
+    if threading.current_thread() is not threading.main_thread() or not hasattr(signal, "setitimer"):
+        yield
+        return
+    earlier = signal.signal(signal.SIGVTALRM, interrupt)
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds, seconds)  # Again and again, since a finaliser swallows it.
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, earlier)
+
+
+def crash(culprit: str, error: BaseException) -> Finding:
+    frames = traceback.extract_tb(error.__traceback__)
+    site = type(error).__name__ + ("" if isinstance(error, RecursionError) else f" in {frames[-1].name}")
+    trail = "".join(f"\n  at {Path(frame.filename).name}:{frame.lineno} in {frame.name}" for frame in frames[:-5:-1])
+    return Finding("crash", culprit, site, f"{type(error).__name__}: {str(error)[:300]}{trail}")
+
+
+@attrs.frozen
+class Judge:
+    samples: int = 5
+    max_steps: int = 20_000  # A longer run is compared as far as it gets.
+    seconds: float = SECONDS_PER_PASS
+    proof_seconds: float = 0  # For the prover, after the samples agree.
+
+    def __call__(self, case: Case, tally: Tally | None = None) -> Finding | None:
+        """The first promise that a pass breaks."""
+        tally, before = tally or Tally(), case.program
+        for step in case.steps:
+            tally.given[step.spelling] += 1
+            after = self.result(step, before, case)
+            if isinstance(after, Finding):
+                return after
+            if after is not before and not same(before, after):
+                tally.changed[step.spelling] += 1
+                try:
+                    if finding := self._broken_promise(step, before, after, case, tally):
+                        return finding
+                except Exception as error:
+                    return crash(f"the check of {step.spelling}", error)
+            before = after
+        return None
+
+    def result(self, step: Step, before: Module, case: Case) -> Module | Finding:
+        try:
+            with cpu_limit(self.seconds):
+                after = step.run(before, Context(dict(case.options)))
+        except OutOfTime:
+            return Finding("hang", step.spelling, message=f"it did not finish within {self.seconds:g} s")
+        except (Exception, SystemExit) as error:
+            return crash(step.spelling, error)
+        try:
+            if after is not before:
+                verify(after)
+        except VerifyError as error:
+            return Finding("invalid", step.spelling, error.cause.partition(" ")[2], error.cause)
+        return after
+
+    def _broken_promise(self, step: Step, before: Module, after: Module, case: Case, tally: Tally) -> Finding | None:
+        each, name = step.run, step.spelling
+        pairs = list(zip(before.kernels, after.kernels))
+        if each.on_module:
+            results = {kernel.name: kernel for kernel in after.kernels}
+            pairs = [(kernel, results[kernel.name]) for kernel in before.kernels if kernel.name in results]
+        if compare := extension_for(each.name).compare:
+            for old, new in [(before, after)] if each.on_module else pairs:
+                if difference := compare(old, new, case.seed):
+                    return Finding("behaviour", name, "compare", str(difference))
+        elif each.keeps_behaviour:
+            if len(pairs) < len(before.kernels) or not same(Module((), before.host), Module((), after.host)):
+                return Finding("behaviour", name, "module", "a kernel is gone or the host changed; it needs a compare")
+            for old, new in pairs:
+                if finding := self._other_behaviour(name, old, new, case, tally):
+                    return finding
+        return next(filter(None, (_broken_limit(step, old, new) for old, new in pairs)), None)
+
+    def _other_behaviour(self, culprit: str, old: Kernel, new: Kernel, case: Case, tally: Tally) -> Finding | None:
+        if declares_launch(old) and not declares_launch(new):
+            return Finding("behaviour", culprit, "launch", "the kernel has lost its threads and grid")
+        outcome = self._compared(old, new, case)
+        difference, inputs = outcome.difference, outcome.sample
+        if outcome and self.proof_seconds:
+            proof = prove(old, new, seconds=self.proof_seconds, samples=0)
+            tally.verdicts[proof.verdict.value] += 1
+            if proof.verdict is Verdict.REFUTED:
+                difference, inputs = proof.reason, proof.sample
+        if difference:
+            site = "error" if difference.startswith("only the second") else "events"
+            return Finding("behaviour", culprit, site, difference, inputs)
+        tally.uncompared += not outcome
+        return None
+
+    def _compared(self, old: Kernel, new: Kernel, case: Case) -> CheckResult:
+        if case.inputs:
+            with suppress(UsageError):  # The kernel has been edited, and these are no longer its inputs.
+                if (outcome := check(old, new, inputs=[case.inputs], max_steps=self.max_steps)).difference:
+                    return outcome
+        return check(old, new, seed=case.seed, count=self.samples, max_steps=self.max_steps)
+
+
+def _broken_limit(step: Step, old: Kernel, new: Kernel) -> Finding | None:
+    if not (step.run.keeps_budget or step.run.keeps_cost):
+        return None
+    if new.target != old.target:
+        return Finding("budget", step.spelling, "target", "the kernel has another target")
+    was, now, budget = Measured(old), Measured(new), old.target.budget
+    if step.run.keeps_budget and now.peak > budget and now.peak > was.peak:
+        message = f"the peak went from {was.peak} to {now.peak} bytes, and the budget is {budget}"
+        return Finding("budget", step.spelling, message=message)
+    if step.run.keeps_cost and now.overhead > was.overhead * (1 + _ROUNDING):
+        return Finding("cost", step.spelling, message=f"the overhead went from {was.overhead:g} to {now.overhead:g}")
+    return None
