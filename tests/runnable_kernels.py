@@ -107,7 +107,8 @@ class RunnableMaker(KernelMaker):
 
     def data_work(self):
         type_ = self.any_type()
-        value, mask = without_nan(self.value(type_)), self.optional_mask(type_.lanes)
+        value = j.Load(type_, self.data, self.offset(48)) if self.chance(3) else self.value(type_)
+        value, mask = without_nan(value), self.optional_mask(type_.lanes)
         return [j.Store(self.data, self.offset(48), value, type_, self.pick((None, 8)), mask)]
 
     def scattered_send(self):

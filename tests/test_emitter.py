@@ -89,6 +89,27 @@ def test_corners_where_c_differs_from_the_ir(backend):
     assert floats.tolist() == [0, 1, near * np.float32(1e-40)]  # A fused multiply-add would leave 2**-24.
 
 
+OVERLAPS = """
+param A.s32[12]
+A[4].s32x3<4> = A.s32x3(0) + 10
+alloc d[16]
+d.s32x4(0) = (0, 4, 8, 12)
+d.s32x4(0) = shuffle(d.s32x4(0); 3, 2, 1, 0)
+A.s32x4(1) = d.s32x4(0)
+alloc e[20]
+e.s32x4(0) = d.s32x4(0)
+load.lanes.s32x4(A, e.s32x4(0), e[4], (nil))
+A.s32x4(2) = e[4].s32x4<4>
+"""
+
+
+@pytest.mark.parametrize("backend", EVERYWHERE)
+def test_all_lanes_are_read_before_any_is_written(backend):
+    array = np.arange(12, dtype=np.int32)
+    runner(kernel(OVERLAPS), backend)(array)
+    assert array.tolist() == [0, 10, 11, 12, 12, 8, 4, 0, 12, 11, 10, 0]
+
+
 @pytest.mark.parametrize("backend", EVERYWHERE)
 def test_any_name_can_be_emitted(backend):
     names = ["int", "kernel", "class", "float4", "threadIdx", "l", "self", "NULL", "9 lives", "*/ é", "mul_s32", "free"]
