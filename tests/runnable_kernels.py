@@ -115,8 +115,10 @@ class RunnableMaker(KernelMaker):
         type_ = self.pick(INT_TYPES).x(self.pick((8, 1)))
         op, mask = self.pick(("load", "store", "load", "prefetch")), self.optional_mask(type_.lanes)
         spread = cast(j.s32.x(type_.lanes), self.lanes(type_.lanes)) % 8 * self.pick((8, 1))
+        if self.chance(3):
+            spread = (cast(j.s32, self.leaf()) % 2 + j.vector(range(type_.lanes))) * type_.elem.size
         memory, offsets = (self.out, self.slot() + spread) if op == "store" else (self.src, spread)
-        if mask is not None:  # A disabled lane's address may be anything.
+        if mask is not None and self.choose(2):  # A disabled lane's address may be anything.
             offsets = j.select(mask, offsets, -(1 << 30))
         if op == "load" and self.chance(3):
             view = j.Buffer(self.name("view"), 0, j.Space.GLOBAL, j.u8)

@@ -146,8 +146,17 @@ def test_what_cannot_be_expressed_is_refused_by_name(line, backend, cli, tmp_pat
 
 
 def test_a_hoisted_ramp_stays_visible_to_the_compiler():
-    text = "param A.s32[?]\nr.s32x4 = (0, 4, 8, 12)\nalloc d[16]\nload.lanes.s32x4(A, r + 16, d, (nil))"
-    assert "GLOBAL(s32, A, 4 * l + 16)" in j.emit(kernel(text))
+    text = "param A.s32[?]\nparam x.s32 in [0, 9]\nalloc d[16]\nr.s32x4 = (0, 1, 2, 3)\n"
+    assert "GLOBAL(s32, A, t + 4 * l)" in j.emit(kernel(text + "load.lanes.s32x4(A, (r + x) * 4, d, (nil))"))
+
+
+@pytest.mark.parametrize("backend", EVERYWHERE)
+def test_offsets_that_wrap_between_lanes_are_not_taken_as_dense(backend):
+    load = "load.lanes.s32x4(A, s32x4(u8x4(x + (0, 4, 8, 12))), d, (nil))"
+    program = kernel(f"param A.s32[?]\nparam x.s32\nalloc d[16]\n{load}\nA.s32x4(1) = d.s32x4(0)")
+    array = np.arange(70, dtype=np.int32)
+    runner(program, backend)(array, 248)
+    assert array[4:8].tolist() == [62, 63, 0, 1]
 
 
 def test_long_and_deep_kernels_are_emitted():

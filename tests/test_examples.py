@@ -1,6 +1,7 @@
 """The examples against numpy."""
 
 import functools
+import re
 import runpy
 
 import numpy as np
@@ -14,6 +15,7 @@ from runners import BACKENDS, EVERYWHERE, require, runner
 import jitir as j
 from jitir.backends.runtime.cuda import compile_cubin
 from jitir.passes import optimize
+from jitir.tools.bench import backends
 
 FILES = sorted((ROOT / "examples").glob("*.jir"))
 FORMS = [("f32", "none"), ("f32", "default"), ("s32", "none"), ("s32", "default"), ("s32", "lower-sends,default")]
@@ -103,6 +105,15 @@ def test_the_text_of_an_example_is_what_its_program_builds(name):
 def test_every_file_is_emitted(path, backend, cli):
     status, out, err = cli("emit", path, "--backend", backend)
     assert (status, err) == (0, "") and f"jitir_{path.stem}(" in out
+
+
+def test_the_benchmark_reports_each_back_end(monkeypatch, capsys):
+    require("c")
+    monkeypatch.setattr(backends, "SHAPES", {"gemm": [(3, 4), (4, 5), (3, 5)]})
+    backends.main(["--examples", str(ROOT / "examples"), "--rounds", "1"])
+    report = capsys.readouterr().out
+    assert re.search(r"c +\S+ ms -> \S+ ms", report) and "µs" in report
+    assert all(re.search(rf"{name}.*(->|skipped)", report) for name in ("opencl", "cuda", "NVRTC", "ocloc"))
 
 
 @pytest.mark.parametrize("passes", ["none", "default"])

@@ -1,21 +1,23 @@
-"""Writes vectors of evenly spaced integers where they are used, in place of their lets.
+"""Finds vectors of evenly spaced integers, so that a compiler can see which lanes lie side by side.
 
-A let pays on a machine with vector registers. In C it is an array, which hides from the compiler that
-the lanes of an access lie side by side, and so turns one wide load into a gather.
+If it cannot, one wide load becomes a gather or a load per lane.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 from jitir.analysis.cost import constant_lanes
-from jitir.ir.expr import LOADS, Binary, Cast, Expr, Shuffle
+from jitir.analysis.ranges import Ranges
+from jitir.ir.expr import LOADS, Binary, Cast, Expr, Shuffle, postorder
 from jitir.ir.kernel import Kernel
 from jitir.ir.ops import Op
 from jitir.ir.stmt import Let, Seq, Stmt
 from jitir.ir.walk import Substituter, let_value
 
+_LINEAR = (Op.ADD, Op.SUB, Op.MUL)
 _DEEPEST = 6  # A deeper value keeps its let, which bounds both the recursion and the repeated work.
 
 
@@ -29,13 +31,42 @@ def is_broadcast(node: Expr) -> bool:
     return isinstance(node, Shuffle) and node.is_broadcast
 
 
-def _is_ramp(node: Expr) -> bool:
+def lane_step(root: Expr, ranges: Ranges) -> int | None:
+    """What each lane of an integer vector adds to the one before it, if that is fixed and never wraps."""
+    steps: dict[Expr, int | None] = {}  # Each holds modulo the width of its node.
+
+    def exact(node: Expr) -> int | None:
+        step = steps[node]
+        return None if step and not ranges.of(node).shifted(step).fits(node.type) else step
+
+    for node in postorder([root]):
+        operands = [exact(child) if child.type.bits < node.type.bits else steps[child] for child in node.children]
+        steps[node] = _step(node, operands, ranges) if node.type.is_int else None
+    return steps[root] if root.type.bits == 64 else exact(root)
+
+
+def _step(node: Expr, operands: list[Any], ranges: Ranges) -> int | None:
     if node.type.lanes == 1 or is_broadcast(node):
-        return True
-    if isinstance(node, Cast) or (isinstance(node, Binary) and node.op in (Op.ADD, Op.SUB, Op.MUL, Op.SHL)):
-        return all(map(_is_ramp, node.children))
-    lanes = constant_lanes(node)
-    return lanes is not None and spacing(lanes) is not None
+        return 0
+    if (lanes := constant_lanes(node)) is not None:
+        return spacing(lanes)
+    if None in operands or not (isinstance(node, Cast) or (isinstance(node, Binary) and node.op in _LINEAR)):
+        return None
+    if isinstance(node, Cast):
+        return int(operands[0])
+    if node.op is not Op.MUL:
+        return int(operands[0] + operands[1] if node.op is Op.ADD else operands[0] - operands[1])
+    for step, factor in zip(operands, (ranges.of(node.b), ranges.of(node.a))):
+        if factor.lo == factor.hi:
+            return int(step * factor.lo)
+    return None
+
+
+def _is_ramp(node: Expr) -> bool:
+    """As `lane_step`, but the step may vary at run time."""
+    if isinstance(node, Cast) or (isinstance(node, Binary) and node.op in _LINEAR):
+        return node.type.lanes == 1 or all(map(_is_ramp, node.children))
+    return _step(node, [None], Ranges()) is not None
 
 
 class _Inliner(Substituter):
@@ -50,4 +81,5 @@ class _Inliner(Substituter):
 
 
 def with_ramps_inlined(kernel: Kernel) -> Kernel:
+    """A let of one pays on a machine with vector registers. In C it is an array, which hides the spacing."""
     return _Inliner().mutate(kernel)

@@ -6,11 +6,13 @@ from string import Template
 
 from jitir.backends.expressions import Expressions, Place
 from jitir.backends.layout import addresses_of, data_of, place_of
-from jitir.backends.operators import Code, c_cast, call, choice, number
+from jitir.backends.operators import Code, c_cast, call, choice, number, plus_lanes
+from jitir.backends.ramps import lane_step
 from jitir.backends.support import stored_as
 from jitir.errors import EmitError
 from jitir.ir.atomics import atomic_operation
-from jitir.ir.expr import LOADS, Expr, Load, Shuffle, Space, buffer_of, postorder
+from jitir.ir.expr import LOADS, Expr, Load, Shuffle, Space, buffer_of, cast, postorder
+from jitir.ir.make import lane
 from jitir.ir.stmt import Send, Store
 from jitir.ir.types import Type, s64
 
@@ -75,7 +77,11 @@ def write_send(exprs: Expressions, send: Send) -> None:
     if data is None or message.op == "prefetch":
         return
     written = (Space.REGISTER, data) if message.op == "load" else (memory.space, None)
+    width = type_.elem.size
+    is_dense = send.header is None and lane_step(addresses, exprs.layout.ranges) == width
+    addresses = cast(s64, lane(addresses, 0)) if is_dense else addresses
     offset, address, enabled = _operands(exprs, [data.offset, addresses, send.mask], type_.lanes, *written)
+    address = plus_lanes(address, width) if is_dense else address
     registers, aligned = exprs.place(data, offset), exprs.layout.send_is_aligned(send, type_)
     if send.header is not None and memory.space is Space.GLOBAL:
         element = exprs.place_at(address, type_, aligned)

@@ -65,7 +65,7 @@ def _ocloc_registers(kernel: Kernel) -> str:
 
 def _times(backend: str, pair: Sequence[Kernel], arrays: list[Any], rounds: int) -> str:
     plain, better = _fastest([functools.partial(jitir.compile(kernel, backend), *arrays) for kernel in pair], rounds)
-    return f"{plain * 1e3:.2f} ms -> {better * 1e3:.2f} ms, {better / plain:.2f} of the time"
+    return f"{plain * 1e3:.3g} ms -> {better * 1e3:.3g} ms, {better / plain:.3f} of the time"
 
 
 def _change(measure: Callable[[Kernel], object], pair: Sequence[Kernel]) -> str:
