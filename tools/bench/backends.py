@@ -24,7 +24,7 @@ from jitir.ir.kernel import Kernel
 from jitir.passes import optimize
 
 # The shapes of each example's arrays, with ragged edges.
-SHAPES = {
+SHAPES: dict[str, list[tuple[int, ...]]] = {
     "gemm": [(500, 490), (490, 510), (500, 510)],
     "conv2d": [(32, 113, 115), (32, 32, 3, 3), (32, 57, 58)],
     "pool": [(64, 225, 227), (64, 113, 114)],
@@ -65,7 +65,7 @@ def _ocloc_registers(kernel: Kernel) -> str:
 
 def _times(backend: str, pair: Sequence[Kernel], arrays: list[Any], rounds: int) -> str:
     plain, better = _fastest([functools.partial(jitir.compile(kernel, backend), *arrays) for kernel in pair], rounds)
-    return f"{plain * 1e3:.2f} ms -> {better * 1e3:.2f} ms, {better / plain:.2f} of the time"
+    return f"{plain * 1e3:.3g} ms -> {better * 1e3:.3g} ms, {better / plain:.3f} of the time"
 
 
 def _change(measure: Callable[[Kernel], object], pair: Sequence[Kernel]) -> str:
