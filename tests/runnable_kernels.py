@@ -107,15 +107,18 @@ class RunnableMaker(KernelMaker):
 
     def data_work(self):
         type_ = self.any_type()
-        value, mask = without_nan(self.value(type_)), self.optional_mask(type_.lanes)
+        value = j.Load(type_, self.data, self.offset(48)) if self.chance(3) else self.value(type_)
+        value, mask = without_nan(value), self.optional_mask(type_.lanes)
         return [j.Store(self.data, self.offset(48), value, type_, self.pick((None, 8)), mask)]
 
     def scattered_send(self):
         type_ = self.pick(INT_TYPES).x(self.pick((8, 1)))
         op, mask = self.pick(("load", "store", "load", "prefetch")), self.optional_mask(type_.lanes)
         spread = cast(j.s32.x(type_.lanes), self.lanes(type_.lanes)) % 8 * self.pick((8, 1))
+        if self.chance(3):
+            spread = (cast(j.s32, self.leaf()) % 2 + j.vector(range(type_.lanes))) * type_.elem.size
         memory, offsets = (self.out, self.slot() + spread) if op == "store" else (self.src, spread)
-        if mask is not None:  # A disabled lane's address may be anything.
+        if mask is not None and self.choose(2):  # A disabled lane's address may be anything.
             offsets = j.select(mask, offsets, -(1 << 30))
         if op == "load" and self.chance(3):
             view = j.Buffer(self.name("view"), 0, j.Space.GLOBAL, j.u8)

@@ -89,6 +89,27 @@ def test_corners_where_c_differs_from_the_ir(backend):
     assert floats.tolist() == [0, 1, near * np.float32(1e-40)]  # A fused multiply-add would leave 2**-24.
 
 
+OVERLAPS = """
+param A.s32[12]
+A[4].s32x3<4> = A.s32x3(0) + 10
+alloc d[16]
+d.s32x4(0) = (0, 4, 8, 12)
+d.s32x4(0) = shuffle(d.s32x4(0); 3, 2, 1, 0)
+A.s32x4(1) = d.s32x4(0)
+alloc e[20]
+e.s32x4(0) = d.s32x4(0)
+load.lanes.s32x4(A, e.s32x4(0), e[4], (nil))
+A.s32x4(2) = e[4].s32x4<4>
+"""
+
+
+@pytest.mark.parametrize("backend", EVERYWHERE)
+def test_all_lanes_are_read_before_any_is_written(backend):
+    array = np.arange(12, dtype=np.int32)
+    runner(kernel(OVERLAPS), backend)(array)
+    assert array.tolist() == [0, 10, 11, 12, 12, 8, 4, 0, 12, 11, 10, 0]
+
+
 @pytest.mark.parametrize("backend", EVERYWHERE)
 def test_any_name_can_be_emitted(backend):
     names = ["int", "kernel", "class", "float4", "threadIdx", "l", "self", "NULL", "9 lives", "*/ é", "mul_s32", "free"]
@@ -125,8 +146,17 @@ def test_what_cannot_be_expressed_is_refused_by_name(line, backend, cli, tmp_pat
 
 
 def test_a_hoisted_ramp_stays_visible_to_the_compiler():
-    text = "param A.s32[?]\nr.s32x4 = (0, 4, 8, 12)\nalloc d[16]\nload.lanes.s32x4(A, r + 16, d, (nil))"
-    assert "GLOBAL(s32, A, 4 * l + 16)" in j.emit(kernel(text))
+    text = "param A.s32[?]\nparam x.s32 in [0, 9]\nalloc d[16]\nr.s32x4 = (0, 1, 2, 3)\n"
+    assert "GLOBAL(s32, A, t + 4 * l)" in j.emit(kernel(text + "load.lanes.s32x4(A, (r + x) * 4, d, (nil))"))
+
+
+@pytest.mark.parametrize("backend", EVERYWHERE)
+def test_offsets_that_wrap_between_lanes_are_not_taken_as_dense(backend):
+    load = "load.lanes.s32x4(A, s32x4(u8x4(x + (0, 4, 8, 12))), d, (nil))"
+    program = kernel(f"param A.s32[?]\nparam x.s32\nalloc d[16]\n{load}\nA.s32x4(1) = d.s32x4(0)")
+    array = np.arange(70, dtype=np.int32)
+    runner(program, backend)(array, 248)
+    assert array[4:8].tolist() == [62, 63, 0, 1]
 
 
 def test_long_and_deep_kernels_are_emitted():
