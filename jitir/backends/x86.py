@@ -16,6 +16,11 @@ _INCLUDE = "#ifdef __AVX2__\n#include <immintrin.h>\n#endif"
 _AVX2_LANES = 8
 
 
+def native_macros(operand: Type) -> tuple[str, str]:
+    """Where the compiler defines both, a dot of these elements is one instruction."""
+    return "__AVX512BF16__" if operand is bf16 else "__AVX512VNNI__", "__AVX512VL__"
+
+
 @attrs.frozen
 class _Register:
     """The names of the intrinsics for one width."""
@@ -82,10 +87,10 @@ def with_x86_forms(site: CallSite, lane: str, acc: Type, a: Type, b: Type, is_on
     name = f"{lane}_" + "_".join("1" if one else str(acc.lanes) for one in is_one) + f"_to_{acc.lanes}"
     words = [f"u32 {word}" if one else f"const u32 *{word}" for word, one in zip("ab", is_one)]
     wide, narrow = _Register(acc.lanes), _Register(min(acc.lanes, _AVX2_LANES))
-    extension, native = ("BF16", _avx512_bf16(wide)) if a is bf16 else ("VNNI", _avx512_vnni(wide, a, b))
+    native = _avx512_bf16(wide) if a is bf16 else _avx512_vnni(wide, a, b)
     lines = [
         f"void {name}({acc.elem} *restrict out, const {acc.elem} *acc, {', '.join(words)}) {{",
-        f"#if defined(__AVX512{extension}__) && defined(__AVX512VL__)",
+        "#if " + " && ".join(f"defined({macro})" for macro in native_macros(a)),
         *_block(wide, is_one, native),
     ]
     if a is not bf16:

@@ -1,0 +1,112 @@
+"""Compares two whole programs by what they leave in their arrays, however their work is dealt to threads."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from jitir.analysis.ranges import Ranges
+from jitir.errors import RunError, StepLimitError, UsageError
+from jitir.interp.arguments import Grid, Signature
+from jitir.interp.grid import Allowance, run_grid
+from jitir.interp.memory import Memory, Pointer, elements_spanned
+from jitir.interp.operators import bf16_value, stored_dtype
+from jitir.interp.program import Program
+from jitir.interp.run import Launcher, runnable
+from jitir.interp.samples import Sample, named_inputs, realised, samples
+from jitir.interp.thread import Event
+from jitir.ir.expr import Buffer, Var
+from jitir.ir.kernel import Kernel, Module
+from jitir.ir.types import bf16, u8
+
+_SMALL = 40  # A whole grid runs, so integers stay near this.
+_OPEN_BYTES = 1 << 16  # Memory beyond the sampled shape of a buffer that leaves its shape open.
+_MOST_BYTES = 1 << 24
+
+
+@attrs.frozen
+class Outcome:
+    arrays: dict[Buffer, Any]
+    events: Counter[str]
+    steps: int
+
+
+class WholeProgram:
+    """A kernel on its grid, or a module with its host."""
+
+    def __init__(self, program: Kernel | Module) -> None:
+        self._allowance = Allowance(0)
+        self._signature, self._launcher = runnable(program, self._interpreted)
+        self.entry = self._signature.kernel
+        # Only the parameters matter for sampling.
+        self._head = Program(Kernel(self.entry.name, _with_small_ranges(self.entry), ()))
+
+    def _interpreted(self, signature: Signature) -> Launcher:
+        program = Program(signature.kernel)
+
+        def launch(args: Sequence[Any], grid: Grid) -> list[Event]:
+            return run_grid(program, args, signature.written, grid, self._allowance)
+
+        return launch
+
+    def samples(self, count: int, seed: int) -> Iterator[Sample]:
+        return samples(self._head, count, seed)
+
+    def arguments(self, sample: Sample) -> list[Any]:
+        """Each buffer gets fresh memory that holds noise."""
+        inputs = realised(self._head, sample, named_inputs(self._head.kernel))
+        symbols = [param.symbol for param in self.entry.params]
+        return [_backed(each, inputs[each]) if isinstance(each, Buffer) else inputs[each] for each in symbols]
+
+    def run(self, args: list[Any], max_steps: int) -> Outcome:
+        self._allowance = Allowance(max_steps)
+        try:
+            events = self._launcher(*self._signature.bind(args)) or []
+        except UsageError as error:
+            raise RunError(error.cause, error.loc) from None
+        pointers = [arg for arg in args if isinstance(arg, Pointer)]
+        arrays = {buffer: pointer.memory.bytes for buffer, pointer in zip(self.entry.buffers, pointers)}
+        described = Counter(f"{head} {details} on data {contents}" for head, details, contents in events)
+        return Outcome(arrays, described, max_steps - self._allowance.steps)
+
+
+def _with_small_ranges(kernel: Kernel) -> Iterator[Any]:
+    ranges = Ranges(kernel)
+    for param in kernel.params:
+        if isinstance(param.symbol, Var) and param.symbol.type.is_int:
+            values = ranges.of(param.symbol)
+            nearest = min(max(values.lo, 0), values.hi)
+            near = values.clipped(nearest - _SMALL // 8, nearest + max(_SMALL, 4 * values.step)) or values
+            param = attrs.evolve(param, range=(near.lo, near.hi))
+        yield param
+
+
+def _backed(buffer: Buffer, virtual: Pointer) -> Pointer:
+    size = elements_spanned(virtual.shape, virtual.strides) * (buffer.elem or u8).size
+    size += _OPEN_BYTES * (virtual.first != 0)
+    if size > _MOST_BYTES:
+        raise StepLimitError(f"{buffer.name} would need more than {_MOST_BYTES} bytes")
+    memory = Memory(buffer.name, virtual.memory.read(np.uint8, np.arange(size)), virtual.memory.address)
+    return attrs.evolve(virtual, memory=memory, first=0, limit=size)
+
+
+def outcome_difference(old: Outcome, new: Outcome) -> str | None:
+    """Calls that are only recorded may come in any order. All NaNs of a typed buffer are equal."""
+    for (buffer, before), after in zip(old.arrays.items(), new.arrays.values()):
+        elem = buffer.elem or u8
+        first, second = (array.view(stored_dtype(elem)) for array in (before, after))
+        differs = first.view(f"u{elem.size}") != second.view(f"u{elem.size}")
+        if elem.is_float:
+            first, second = (bf16_value(array) if elem is bf16 else array for array in (first, second))
+            differs &= ~(np.isnan(first) & np.isnan(second))
+        if differs.any():
+            at = differs.argmax()
+            return f"element {at} of {buffer.name} ends as {first[at]} in the first, and {second[at]} in the second"
+    for which, extra in (("first", old.events - new.events), ("second", new.events - old.events)):
+        if extra:
+            return f"only the {which} has the event {next(iter(extra))}"
+    return None
