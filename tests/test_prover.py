@@ -107,6 +107,8 @@ def test_a_difference_on_one_value_of_32_bits_is_found_where_sampling_misses_it(
 
 
 SEND = "load.owordx2(out, h, d, {})"
+OWN = "d.s32(0) = 1\nload.lanes.s32x2(out, (0, {}), d, x != 77777)\nuse(d)"
+ATOMIC = "d.s32(0) = x\natomic_add.lanes.s32x2(out, (0, 8), d, x == 54321)\n"
 DIFFERENT = {
     "a rare trip": ("for (i = 0; i < n; i += 1) {\nuse(i)\n}", "for (i = 0; i < min(n, 4); i += 1) {\nuse(i)\n}"),
     "one more event": ("use(1)", "use(1)\nif (x == 99999) {\nuse(1)\n}"),
@@ -124,6 +126,9 @@ DIFFERENT = {
     ),
     "one lane": (SEND.format("bcast4(x) + (0, 1, 2, 3) != bcast4(54321)"), SEND.format("true")),
     "a fill": (SEND.format("x != 54321"), "if (x != 54321) {\n" + SEND.format("true") + "\n}"),
+    "the address of a lane": (OWN.format("x"), OWN.format("x == 54321 ? 0 : x")),
+    "a fill with no lanes": (OWN.format(0), OWN.format(0).replace("s32x2(", "s32x2.nofill(")),
+    "an atomic": (ATOMIC + "use(out.s32(0))", "old.s32 = out.s32(0)\n" + ATOMIC + "use(old)"),
     "a byte of data": ("d.s32(3) = x\nuse(d)", "d.s32(3) = x == 54321 ? x + 256 : x\nuse(d)"),
     "data at a computed place": ("d[n * 4].s32<4> = 1\nuse(d)", "d[min(n, 4) * 4].s32<4> = 1\nuse(d)"),
     "memory contents": ("use(out.s32(0))", "use(out.s32(0) == 54321 ? 0 : out.s32(0))"),

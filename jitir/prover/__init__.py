@@ -1,1 +1,5 @@
-"""Proves that two kernels have the same events. It uses nothing of the simplifier or of range analysis."""
+"""Proofs that two kernels have the same events. z3 loads with the first proof."""
+
+from jitir.prover.proof import Proof, Verdict, prove
+
+__all__ = ["Proof", "Verdict", "prove"]

@@ -38,6 +38,13 @@ class Event:
         for memory, other_memory in zip(self.reads, other.reads):
             yield from memory.agreement(other_memory)
 
+    def adopt(self, other: Event) -> None:
+        """Take over the terms of an event whose agreement with this one must be proved anyway.
+
+        What the two go on to load is then the same term, so the solver is never asked about tensor data.
+        """
+        self.mask, self.values = other.mask, other.values
+
     def take_place(self, guard: Term, number: int) -> None:
         """The same event after the same events leaves the same contents, whatever they are."""
         for key, memory in self.overwrites.items():

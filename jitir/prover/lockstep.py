@@ -71,5 +71,6 @@ class Comparison:
 def _pair_off(mine: Event, theirs: Event, path: Path, number: int) -> None:
     for truth in mine.agreement(theirs):
         path.claim(implies(mine.guard, truth))
+    theirs.adopt(mine)
     for event in (mine, theirs):
         event.take_place(mine.guard, number)

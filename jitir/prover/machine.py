@@ -214,18 +214,19 @@ class Machine:
             address = [at - target.memory.address for at in address]
         start = FALSE if stmt.header is not None and stmt.slot_bytes == 8 else target.offset
         offsets, moved = tuple([(at + start).wrapped(s64.lo, s64.hi) for at in address]), Lanes()
+        if op not in ("load", "prefetch") and registers:
+            moved = registers.load(type_, registers.region(type_), require, enabled)
+        yield (event := _access(op, target.memory, type_, enabled, offsets, moved))
+        enabled, offsets = event.mask, tuple([at for _, at in event.values[: type_.lanes]])  # See `Event.adopt`.
         if op == "load" and registers:
             loaded = target.load(type_, offsets, require, enabled)
             registers.store(type_, registers.region(type_), loaded, require, None if stmt.message.fills else enabled)
-        elif op != "prefetch" and registers:
-            moved = registers.load(type_, registers.region(type_), require, enabled)
-            for at, lane, on in zip(offsets, moved, enabled):
-                new: Lanes = (lane,)
-                if op in ATOMICS:
-                    old = target.load(type_, (at,), require, (on,))
-                    new = computed(atomic_operation(op, type_), [old, new], require)
-                target.store(type_, (at,), new, require, (on,))
-        return [_access(op, target.memory, type_, enabled, offsets, moved)]
+        for at, lane, on in zip(offsets, moved, enabled):
+            new: Lanes = (lane,)
+            if op in ATOMICS:
+                old = target.load(type_, (at,), require, (on,))
+                new = computed(atomic_operation(op, type_), [old, new], require)
+            target.store(type_, (at,), new, require, (on,))
 
 
 def _slot_type(send: Send) -> Type:

@@ -105,7 +105,7 @@ class ExprMaker:
         elif kind == 7:
             made = a * self.integer(depth - 1)
         elif kind == 8:
-            made = Cast(self.pick(INT_TYPES), a)
+            made = Cast(self.pick((s64, u64, *INT_TYPES)), a + self.leaf() if self.choose(2) else a)
         elif kind == 9:
             made = Binary(
                 self.pick(_OTHER_OPS),

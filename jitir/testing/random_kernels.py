@@ -54,6 +54,7 @@ class KernelMaker(ExprMaker):
         super().__init__(choose, features)
         self.left = size
         self.depth = self.count = 0
+        self.loops = 0  # Around the current statement. Inner ones are short, so that a kernel runs quickly.
         self.out, self.src = Buffer("out", 0, Space.GLOBAL), Buffer("src", 0, Space.GLOBAL)
         self.table = Buffer("table", 0, Space.GLOBAL, s32)
         self.slm, self.data = Buffer("slm", 1024, Space.SLM), Buffer("data", _DATA_BYTES)
@@ -212,7 +213,7 @@ class KernelMaker(ExprMaker):
         if self.addresses and self.choose(3):
             return self.pick(self.addresses) + self.pick((64, 0, 1024, -256))
         base = Cast(u64, self.src)
-        offset = self.index()
+        offset = Cast(s64, self.index()) if self.chance(5) else self.index()
         self.addresses.append(base + offset + self.index(0) if self.choose(2) else offset + base)
         return cast(u64, self.addresses[-1])
 
@@ -293,7 +294,7 @@ class KernelMaker(ExprMaker):
         kind = self.choose(8)
         counter = Var(self.name("i"), self.pick((s32, s64, u16)) if self.chance(6) else s32)
         init: Expr | int = self.pick((0, 0, 1, -2)) if counter.type.signed else 0
-        bound: Expr | int = self.pick((3, 2, 4, 7, 1, 0))
+        bound: Expr | int = self.pick((2, 3, 1, 0) if self.loops else (3, 2, 4, 7, 1, 0))
         if kind in (5, 6):
             bound = cast(s32, self.leaf()) % 4
         elif kind == 7:
@@ -303,7 +304,9 @@ class KernelMaker(ExprMaker):
             self.values += [counter] * 3
             if kind == 6 and isinstance(bound, Expr) and init == 0 and not bound.summary & LOADS:
                 self.values += [12 // bound] * 2  # It would fail only where the loop is empty.
+            self.loops += 1
             body = self.block() if guard is None else self._guarded(guard)
+            self.loops -= 1
             return [For(counter, init, bound, self.pick((1, 1, 2, 3)), body)]
 
     def guarded_loop(self) -> list[Stmt]:
@@ -343,7 +346,8 @@ class KernelMaker(ExprMaker):
             body.append(self.send(name, header, mask, memory))
             if self.chance(4):
                 body.append(Call("mul", [Ptr(self.data, 0)]))
-        return [For(counter, self.pick((0, 0, 2)), self.pick((9, 6, 13, 17)), self.pick((1, 1, 2)), body)]
+        bound = self.pick((4, 5) if self.loops else (9, 6, 13, 17))
+        return [For(counter, self.pick((0, 0, 2)), bound, self.pick((1, 1, 2)), body)]
 
     def _edge_mask(self, counter: Var, lanes: int) -> Expr:
         """A bounds check that moves with the counter, and a condition that does not."""

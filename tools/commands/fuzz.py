@@ -156,7 +156,7 @@ class _Session:
             if left <= 0:
                 return
             numbers = range(start, min(start + length, self.args.cases or sys.maxsize))
-            yield attrs.evolve(self.template, numbers=numbers, original=next(originals), seconds=left)
+            yield attrs.evolve(self.template, numbers=numbers, original=next(originals), deadline=time.time() + left)
 
     def _originals(self) -> Iterator[Module | None]:
         if not self.files:

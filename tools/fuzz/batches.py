@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import random
 import time
 from importlib import import_module
@@ -28,7 +29,7 @@ class Batch:
     parser: bool  # Whether it tests the parser, in place of the passes.
     numbers: range = range(0)
     original: Module | None = None
-    seconds: float = float("inf")  # No case starts after this long.
+    deadline: float = math.inf  # By the wall clock. The first case runs anyway, in case the clocks disagree.
 
     @property
     def campaign(self) -> Campaign:
@@ -44,8 +45,8 @@ class Batch:
 
 
 def run_batch(batch: Batch) -> tuple[Tally, list[tuple[int, Finding]]]:
-    tally, deadline = Tally(), time.monotonic() + batch.seconds
-    numbers = itertools.takewhile(lambda _: time.monotonic() < deadline, batch.numbers)
+    tally = Tally()
+    numbers = itertools.takewhile(lambda at: at == batch.numbers.start or time.time() < batch.deadline, batch.numbers)
     if not batch.parser:
         return tally, list(batch.campaign.findings(numbers, tally))
     verdicts = [(number, judge_text(batch.text(number), batch.judge.seconds, tally)) for number in numbers]

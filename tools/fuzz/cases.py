@@ -114,7 +114,8 @@ def read_case(path: str, program: Module, passes: str | None) -> Case | None:
             f"it names passes that are not jitir's own; to run them, add --passes {listed}", Location(path, 0)
         )
     steps = steps_of(fields["passes"] if passes is None else passes)
-    return Case(program, steps, fields["options"], fields["seed"], fields["inputs"] or None)
+    taken = {key: value for key, value in fields["options"].items() if any(key in step.run.options for step in steps)}
+    return Case(program, steps, checked_options(steps, taken), fields["seed"], fields["inputs"] or None)
 
 
 def _field(key: str, text: str, loc: Location) -> Any:

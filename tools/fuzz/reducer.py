@@ -191,16 +191,17 @@ def _nodes(stmts: list[Stmt], shared: bool = False) -> list[Expr]:
 
 
 def shrunk(case: Case, finding: Finding, judge: Judge, seconds: float = SECONDS) -> tuple[Case, Finding]:
-    """The smallest case that it finds with the same finding, as that case is once it has been stored."""
+    """The smallest case that it finds with the same finding, and that finding as it reads there."""
     # Each test of a hang takes the whole limit, so a short one stands in. Its expressions stay whole, or they
     # would shrink until they only just outlast the short limit.
     hangs = finding.kind == "hang"
     hasty = attrs.evolve(judge, seconds=min(judge.seconds, _HASTY_SECONDS)) if hangs else judge
     case = attrs.evolve(case, inputs=finding.inputs)
     smaller = Reducer(case, _same_finding(finding, hasty), seconds, expressions=not hangs).run()
-    for candidate, note in ((_as_stored(smaller), ""), (smaller, _LOST), (_as_stored(case), "")):
+    for candidate in (smaller, case):
         if (found := judge(candidate)) and found == finding:
-            return candidate, attrs.evolve(found, message=found.message + note)
+            replays = hangs or judge(_as_stored(candidate)) == finding
+            return candidate, found if replays else attrs.evolve(found, message=found.message + _LOST)
     return case, attrs.evolve(finding, message=finding.message + _FLAKY)
 
 
@@ -214,4 +215,4 @@ def _same_finding(finding: Finding, judge: Judge) -> Test:
 
 def _as_stored(case: Case) -> Case:
     """Text gives two live symbols different names, so a fault that needs them to have one does not survive it."""
-    return attrs.evolve(case, program=parse_all(to_text(case.program), "case"))
+    return attrs.evolve(case, program=parse_all(to_text(case.program)))
