@@ -138,10 +138,8 @@ class _Run(Thread):
 
 
 def _shown(sample: Sample, names: dict[str, Symbol]) -> str:
-    """Without the grid variables that neither kernel reads."""
-    unread = {str(symbol.name) for symbol in GRID_VARS if isinstance(symbol, Symbol)} - names.keys()
-    items = [(name, value) for name, value in sample.items() if name not in unread]
-    return ", ".join(f"{n}={v:#x}" if isinstance(names.get(n), Buffer) else f"{n}={v}" for n, v in items) or "no inputs"
+    items = [f"{n}={v:#x}" if isinstance(names.get(n), Buffer) else f"{n}={v}" for n, v in sample.items()]
+    return ", ".join(items) or "no inputs"
 
 
 def _difference(old: Thread, new: Thread, prefix_only: bool) -> str | None:

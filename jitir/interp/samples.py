@@ -110,7 +110,8 @@ def samples(
 
 
 def validated(kernel: Kernel, sample: Sample, names: dict[str, Symbol]) -> Sample:
-    """Raises `UsageError` unless the sample has each input, and each parameter is in its range."""
+    """The sample without other kernels' inputs. Raises `UsageError` if one is missing or out of its range."""
+    sample = {name: value for name, value in sample.items() if name in names or not name.isidentifier()}
     params = {param.symbol: param for param in kernel.params}
     if missing := [name for name in names if name not in sample]:
         raise UsageError(f"the inputs lack {', '.join(missing)}")
@@ -120,8 +121,7 @@ def validated(kernel: Kernel, sample: Sample, names: dict[str, Symbol]) -> Sampl
             scalar_value(params[symbol], value)
         else:
             type_ = u64 if isinstance(symbol, Buffer) else u8 if _BYTE_KEY.fullmatch(name) else s32
-            if symbol is not None or not name.isidentifier():
-                scalar_value(Param(Var(name, type_), (0, type_.hi)), value)
+            scalar_value(Param(Var(name, type_), (0, type_.hi)), value)
     return sample
 
 

@@ -68,8 +68,9 @@ def prove(before: Kernel, after: Kernel, *, seconds: float = SECONDS, samples: i
     comparison, doubts = Comparison(before, after, solver), 0
     try:
         for sample in itertools.islice(comparison.counterexamples(), _DOUBTS):
-            if difference := check(before, after, inputs=[sample]).difference:
-                return Proof(Verdict.REFUTED, difference, sample)
+            confirmed = check(before, after, inputs=[sample])
+            if confirmed.difference:
+                return Proof(Verdict.REFUTED, confirmed.difference, confirmed.sample)
             doubts += 1
     except GaveUp as error:
         return Proof(Verdict.UNKNOWN, f"{error}, on path {comparison.paths}")
