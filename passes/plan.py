@@ -11,17 +11,19 @@ from jitir.analysis.outline import Outline
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Let, Send, Stmt, Store
 from jitir.passes.base import Context, define_pass
+from jitir.passes.collector import collector_paused
 from jitir.passes.planner.supply import Attempt, Features, attempts
 from jitir.passes.planner.unrolling import Unroller
 from jitir.passes.unroll import GROWTH, size_limit
 from jitir.passes.unswitch import unswitched
 
 _TINY = 32  # Statements. A kernel may always grow to this size by lets, though not by unrolling.
-_SET_UP = 16  # Statements that a typical kernel spends before its first loop.
+_SET_UP, _SET_UP_SHARE = 16, 0.2  # The statements that a kernel typically spends before its first loop.
 _EVERYTHING = Features(fuse=True, masks=True, reuse=True, carry=True)
 
 
 @define_pass("plan", options={"growth": float})
+@collector_paused()
 def plan(kernel: Kernel, context: Context, growth: float = GROWTH) -> Kernel:
     """Unroll, fold, share, hoist and strength-reduce in one plan under the budget."""
     before = context.measure(kernel)
@@ -34,10 +36,10 @@ def _attempts(before: Measured, context: Context, max_size: float) -> Iterator[A
     start = unswitched(before.outline, moved)
     outline = before.outline if start is before.kernel else Outline(start)
     unroller = Unroller(outline, partial(_planned_size, outline), context)
-    allowance = max_size - _SET_UP
+    allowance = max_size - min(_SET_UP, max_size * _SET_UP_SHARE)
     for last_try in (False, False, False, True):
         unrolls = unroller.choose(0 if last_try else allowance)
-        source, room = (Outline(unroller.unrolled()), max_size) if unrolls else (outline, max(max_size, _TINY))
+        source, room = (Outline(unroller.unrolled(), outline), max_size) if unrolls else (outline, max(max_size, _TINY))
         found = list(attempts(source, before.limit, _EVERYTHING, context, room))
         allowed = [(result, draft) for result, draft in found if result.size <= room and result.peak <= before.limit]
         for result, draft in allowed:

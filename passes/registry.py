@@ -10,9 +10,10 @@ from typing import Any
 from jitir.errors import UsageError
 from jitir.ir.visitor import Mutator
 from jitir.passes.base import Pass
-from jitir.passes.cse import cse, rematerialize
+from jitir.passes.cse import cse, licm, rematerialize
 from jitir.passes.hoist_exprs import hoist_exprs
 from jitir.passes.hoist_masks import hoist_masks, hoist_send_masks
+from jitir.passes.lower_sends import lower_sends
 from jitir.passes.optimize_headers import optimize_headers
 from jitir.passes.plan import plan
 from jitir.passes.simplify import peephole, simplify
@@ -33,12 +34,14 @@ PASSES: dict[str, Pass] = {
         simplify,
         peephole,
         cse,
+        licm,
         rematerialize,
         strength_reduce,
         optimize_headers,
         unroll,
         unswitch,
         widen_overflow,
+        lower_sends,
     )
 }
 DEFAULT_PIPELINE = (rematerialize, plan)

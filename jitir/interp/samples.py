@@ -14,10 +14,11 @@ from jitir.analysis.intervals import Range, spaced
 from jitir.analysis.ranges import Ranges
 from jitir.errors import UsageError
 from jitir.interp.arguments import declared_extents, scalar_value
-from jitir.interp.memory import Pointer, VirtualMemory, dense_strides, elements_spanned
+from jitir.interp.memory import Pointer, VirtualMemory, elements_spanned
 from jitir.interp.program import Program
 from jitir.ir.expr import GRID_VARS, Buffer, Expr, Symbol, Var, grid_var
 from jitir.ir.kernel import Kernel, Param
+from jitir.ir.shapes import dense_strides
 from jitir.ir.types import s32, u8, u64
 from jitir.ir.walk import free_vars
 from jitir.text.names import FreshNames

@@ -5,8 +5,12 @@ COMMANDS = {
     "check": "compare what two kernels do, on sampled inputs",
     "passes": "list the passes",
     "stages": "list the kernels and passes in a oneDNN log",
+    "pressure": "show where a kernel's registers peak, and what holds them",
+    "explain": "show each decision of the optimiser, and each refusal",
+    "sweep": "tabulate overhead and peak against the register budget",
     "fuzz": "look for faults in passes, on random kernels",
     "reduce": "shrink a failing kernel and its list of passes",
     "prove": "prove that two kernels have the same events",
     "emit": "print a kernel as C, OpenCL C or CUDA",
+    "bench": "time jitir beside other Python IR frameworks",
 }

@@ -1,0 +1,1 @@
+"""Benchmarks. `jitir bench` runs those against peers; `backends`, `dots` and `page` run with `python -m`."""
