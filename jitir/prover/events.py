@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any
 
 import attrs
 
@@ -20,7 +21,7 @@ class Event:
     mask: Lanes = (TRUE,)
     values: Sequence[tuple[Term, Term]] = ()  # Each with the truth under which it counts.
     reads: Sequence[Memory] = ()
-    overwrites: Mapping[Hashable, Memory] = attrs.Factory(dict)  # Under keys that a matching event shares.
+    overwrites: Mapping[Any, Memory] = attrs.Factory(dict)  # Under keys that a matching event shares.
 
     def resembles(self, other: Event) -> bool:
         shapes = [(each.head, len(each.values), len(each.reads)) for each in (self, other)]

@@ -184,7 +184,7 @@ class Machine:
                 head.append((position, _kind(arg.type)))
                 values += value
         written = {places[memory]: memory for memory in (self._values[buffer].memory for buffer in stmt.writes)}
-        return Event(head, values=[(TRUE, value) for value in values], reads=list(places), overwrites=written)
+        return Event(tuple(head), values=[(TRUE, value) for value in values], reads=list(places), overwrites=written)
 
     def _send(self, stmt: Send) -> Iterable[Event]:
         message, mask = stmt.message, self._mask(stmt)

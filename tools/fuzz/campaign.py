@@ -54,7 +54,7 @@ class Campaign:
         return program
 
     def _options(self, steps: tuple[Step, ...], rng: random.Random) -> dict[str, str]:
-        options = {}
+        options: dict[str, str] = {}
         for each in (step.run for step in steps):
             known = extension_for(each.name).options
             options |= {key: rng.choice(known[key]) for key in each.options if key in known and rng.randrange(2)}

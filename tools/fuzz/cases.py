@@ -17,7 +17,7 @@ from jitir.errors import Location, ParseError, UsageError
 from jitir.interp.samples import Sample
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.walk import statements
-from jitir.passes import PASSES, Pass, as_pipeline
+from jitir.passes import PASSES, Context, Pass, as_pipeline
 from jitir.passes.registry import PassLike
 from jitir.text.printer import to_text
 from jitir.text.reader import read_lines
@@ -72,7 +72,7 @@ def checked_options(steps: Sequence[Step], options: dict[str, str]) -> dict[str,
             raise UsageError(f"none of these passes has an option {key}")
         for each in takers:
             try:
-                each(Kernel("empty", (), ()), **{key: value})
+                each(Kernel("empty", (), ()), Context({key: value}))
             except UsageError:
                 raise
             except Exception:  # A fault of the pass, which the judge will report.
@@ -126,7 +126,7 @@ def _field(key: str, text: str, loc: Location) -> Any:
         value = None
     if not isinstance(value, wanted):
         raise ParseError(f"{key} must be a JSON {'object' if wanted is dict else wanted.__name__}", loc)
-    texts = value if isinstance(value, list) else value.values() if key == "options" else ()
+    texts = value.values() if isinstance(value, dict) and key == "options" else value if isinstance(value, list) else ()
     if not all(isinstance(item, str) for item in texts):
         raise ParseError(f"{key} must hold strings", loc)
     return value
