@@ -6,4 +6,4 @@ MAX_LANES = 4096
 MAX_BUFFER_BYTES = 1 << 26
 MAX_REGS = 1 << 20
 MAX_ONEDNN_LINE = 1 << 20  # Characters in one expression: that style cannot name a shared node.
-MAX_STEPS = 20_000_000  # Statements that the interpreter runs for one thread, unless told otherwise.
+MAX_STEPS = 20_000_000  # For one thread in the interpreter. A step is about one small statement.

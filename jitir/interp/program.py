@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,22 +13,42 @@ from jitir.interp.memory import Pointer, elements_spanned
 from jitir.interp.operators import Value, dtype_of
 from jitir.interp.slots import Slots, Step
 from jitir.interp.thread import Thread
-from jitir.ir.expr import GRID_VARS, Expr
+from jitir.ir.expr import GRID_VARS, Expr, Space, buffer_of
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.shapes import dense_strides
 from jitir.ir.stmt import Alloc, Call, For, If, Launch, Let, Send, Seq, Stmt, StmtGroup, Store, Switch, View
-from jitir.ir.types import s32
+from jitir.ir.types import ptr, s32
 from jitir.ir.verify import verify
 from jitir.ir.walk import let_value
 
-_Block = list[tuple[Stmt, list[Step], Action]]
+_OPERATORS_PER_STEP, _LANES_PER_STEP, _BYTES_PER_STEP = 8, 64, 1 << 15
+
+
+class _Block(NamedTuple):
+    statements: list[tuple[Stmt, list[Step], Action]]
+    steps: int  # What one run counts towards the limit, without the blocks inside it.
+
+
+def _weight(stmt: Stmt, operators: int) -> int:
+    """A statement is one step, or several if it is large, so that the limit bounds time and memory."""
+    size = stmt.buffer.size if isinstance(stmt, Alloc) else 0
+    lanes = 1
+    for expr in stmt.exprs:
+        lanes = max(lanes, expr.type.lanes)
+        if expr.type is ptr and isinstance(stmt, (Call, Send)) and buffer_of(expr).space is Space.REGISTER:
+            size += buffer_of(expr).size
+    return (1 + operators // _OPERATORS_PER_STEP) * (1 + lanes // _LANES_PER_STEP) + size // _BYTES_PER_STEP
+
+
+def _too_long(thread: Thread) -> StepLimitError:
+    return StepLimitError(f"the kernel does not finish within {thread.max_steps} steps")
 
 
 def _run(block: _Block, thread: Thread, values: list[Any]) -> Iterator[Stmt]:
-    thread.steps += len(block) + 1
+    thread.steps += block.steps
     if thread.steps > thread.max_steps:
-        raise StepLimitError(f"the kernel does not finish within {thread.max_steps} steps")
-    for stmt, steps, action in block:
+        raise _too_long(thread)
+    for stmt, steps, action in block.statements:
         try:
             for step in steps:
                 step(values)
@@ -85,12 +105,12 @@ class Program:
         return values
 
     def _block(self, body: Seq) -> _Block:
-        block: _Block = []
+        statements = []
         for stmt in body.stmts:
             compile_stmt: Callable[[Any, Any], Compiled] = _COMPILERS[stmt.__class__]
             exprs, action = compile_stmt(self, stmt)
-            block.append((stmt, self._slots.steps(exprs), action))
-        return block
+            statements.append((stmt, self._slots.steps(exprs), action))
+        return _Block(statements, 1 + sum([_weight(stmt, len(steps)) for stmt, steps, _ in statements]))
 
     def _operands(self, stmt: Stmt) -> list[int]:
         self._slots.steps(stmt.exprs)
@@ -143,6 +163,8 @@ class Program:
             init, bound, step = (type_.wrap(int(values[slot])) for slot in operands)
             if step <= 0:
                 raise RunError(f"the step of a loop must be positive, got {step}")
+            if not thread.trace and (bound - init) // step * body.steps > thread.max_steps:
+                raise _too_long(thread)  # At once, since only a trace is of use if it is cut short.
             for index in range(init, bound, step):
                 values[counter] = dtype(index)
                 yield from _run(body, thread, values)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
+from itertools import accumulate
 from typing import Any
 
 import attrs
@@ -45,8 +46,13 @@ _SHAPE = r"\[([^\]]*)\]"
 
 
 def _rule(pattern: str) -> Callable[[str], re.Match[str] | None]:
-    """In a pattern, a space stands for optional white space and `~` for some."""
-    return re.compile(pattern.replace(" ", r"\s*").replace("~", r"\s+"), re.ASCII).fullmatch
+    """In a pattern, a space stands for optional white space and `~` for some. Neither backtracks."""
+    return re.compile(pattern.replace(" ", r"\s*+").replace("~", r"(?<!\s)\s++"), re.ASCII).fullmatch
+
+
+def _up_to(separator: str) -> str:
+    """A group of all that comes before the first separator. Trying later ones would take quadratic time."""
+    return rf"(?>(.*?){separator})"
 
 
 _VERSION = _rule(rf"jitir~({_INT})")
@@ -54,14 +60,19 @@ _KERNEL = _rule(r"(kernel|host)~(\w+) \{")
 _LET = _rule(rf"({NAME})\.({TYPE_PATTERN}){_ASSIGN}(.*)")
 _ALLOC = _rule(rf"alloc~({NAME})\[({_INT})\](?:\(mem_usage: [0-9]+\))?(?:~(reg|slm))?(?:~of~({TYPE_PATTERN}))?")
 _CALL = re.compile(rf"({CALL_NAME_PATTERN})\((.*)\)\s*({SUFFIX_PATTERN})?", re.ASCII).fullmatch
-_FOR = _rule(rf"for \( ({NAME})(?:\.({TYPE_PATTERN}))? =(.*); \1 <(.*); \1 \+=(.*)\) (?:\[unroll: ({_INT})\] )?\{{")
+_FOR = _rule(
+    rf"for \( ({NAME})(?:\.({TYPE_PATTERN}))? ="
+    + _up_to(r"; \1 <")
+    + _up_to(r"; \1 \+=")
+    + rf"(.*)\) (?:\[unroll: ({_INT})\] )?\{{"
+)
 _BRANCH = _rule(r"(if|switch) \((.*)\) \{")
 _ELSE = _rule(r"\} else \{")
 _CASE = _rule(rf"case~(-?{_INT}) \{{")
 _GROUP = _rule(r"(\w+) \{")
 _SHARED = _rule(r"(\$\w+) :=(.*)")
-_VIEW = _rule(rf"view~({NAME})\.({TYPE_PATTERN}) =(.*)~sizes~\((.*?)\)(?:~strides~\((.*)\))?")
-_LAUNCH = _rule(r"launch~(\w+)~grid~\((.*)\)~args~\((.*)\)")
+_VIEW = _rule(rf"(?=.*\)$)view~({NAME})\.({TYPE_PATTERN}) =" + _up_to(r"~sizes~\(") + r"(.*?)\)(?:~strides~\((.*)\))?")
+_LAUNCH = _rule(r"launch~(\w+)~grid~\(" + _up_to(r"\)~args~\(") + r"(.*)\)")
 _PARAM = _rule(
     rf"param~({NAME})\.(ptr|{TYPE_PATTERN})(?:{_SHAPE}(?:~strides~{_SHAPE})?)?"
     rf"(?:~in~\[ (-?{_INT}) , (-?{_INT}) \])?(?:~align~({_INT}))?"
@@ -93,6 +104,7 @@ class KernelParser:
         self.scope: dict[str, Expr] = {}
         self.blocks = [_Block("kernel", loc, Seq)]
         self.params: list[Param] = []
+        self.inputs: dict[str, Expr] = {}
         self.threads = (1, 1, 1)
         # Shapes and the grid may name a parameter that is declared after them.
         self.shapes: list[tuple[int, Location, str, str]] = []
@@ -110,7 +122,7 @@ class KernelParser:
     def finish(self) -> Kernel:
         if len(self.blocks) > 1:
             raise ParseError("this block is not closed", self.blocks[-1].loc)
-        self.scope = {param.symbol.name: param.symbol for param in self.params}
+        self.scope = self.inputs
         try:
             for at, loc, shape, strides in self.shapes:
                 self.loc = loc
@@ -221,11 +233,12 @@ class KernelParser:
 
     def param(self, param: Param) -> None:
         name = param.symbol.name
-        known = next((p.symbol for p in self.params if p.symbol.name == name), None)
+        known = self.inputs.get(name)
         if known is not None and known.type is not param.symbol.type:
             raise ParseError(f"the input {name} is declared twice, with different types")
         if known is None:
             self.params.append(param)
+            self.inputs[name] = param.symbol
         self.bind(name, param.symbol if known is None else known)
 
     def alloc(self, match: re.Match[str]) -> Stmt | None:
@@ -280,7 +293,7 @@ class KernelParser:
 
     def declare(self, match: re.Match[str]) -> None:
         name, type_name, shape, strides, lo, hi, align = match.groups()
-        if any(param.symbol.name == name for param in self.params) or len(self.blocks) > 1:
+        if name in self.inputs or len(self.blocks) > 1:
             raise ParseError(f"parameter {name} must be declared once, outside all blocks")
         symbol: Symbol
         if type_name == "ptr":
@@ -288,10 +301,9 @@ class KernelParser:
         elif shape is None:
             symbol = Var(name, parse_type(type_name))
         else:
-            flat = shape
-            while "(" in flat and (inner := re.sub(r"\([^()]*\)", "", flat)) != flat:
-                flat = inner
-            symbol = Buffer(name, 0, Space.GLOBAL, parse_type(type_name), flat.count(",") + 1)
+            depths = accumulate((char == "(") - (char == ")") for char in shape)
+            rank = 1 + sum(char == "," and not depth for char, depth in zip(shape, depths))
+            symbol = Buffer(name, 0, Space.GLOBAL, parse_type(type_name), rank)
         if shape is not None:
             self.shapes.append((len(self.params), self.loc, shape, strides or ""))
         self.param(Param(symbol, (int(lo), int(hi)) if lo else None, int(align or 1)))
