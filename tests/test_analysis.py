@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 from helpers import kernel
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import jitir as j
 from jitir.interp.program import Program

@@ -5,8 +5,7 @@ import functools
 import numpy as np
 import pytest
 from helpers import kernel
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from runnable_kernels import outputs, runnable_kernels
 from runners import BACKENDS, EVERYWHERE, require, runner
 

@@ -7,8 +7,7 @@ import runpy
 import numpy as np
 import pytest
 from helpers import ROOT
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
+from hypothesis import example, given, settings, strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 from runners import BACKENDS, EVERYWHERE, require, runner
 

@@ -2,8 +2,7 @@ import random
 
 import numpy as np
 import pytest
-from hypothesis import find, given, settings
-from hypothesis import strategies as st
+from hypothesis import find, given, settings, strategies as st
 
 import jitir as j
 from jitir.passes import PASSES, optimize

@@ -13,7 +13,11 @@ import jitir
 from jitir.errors import JitirError, Location
 from jitir.tools.bench.jobs import Comparison, timed
 
-_STARTS = {"import jitir": ("-c", "import jitir"), "jitir --help": ("-m", "jitir", "--help")}
+_STARTS = {
+    "import jitir": (("-c", "import jitir"), 1 / 3),
+    "jitir --help": (("-m", "jitir", "--help"), 1 / 3),
+    "load the nodes": (("-c", "from jitir import Kernel"), None),  # What `import jitir` leaves for the first use.
+}
 _STARTS_PER_REPEAT = 4
 
 # It runs as many threads of each kernel as `check` samples. Reading the kernel is not timed on either side.
@@ -43,11 +47,11 @@ def _milliseconds(*words: str) -> float:
 
 def start_up(repeats: int) -> Iterator[Comparison]:
     """The time of an empty Python is taken off each."""
-    commands = [("-c", "pass"), ("-c", "import attrs"), *_STARTS.values()]
+    commands = [("-c", "pass"), ("-c", "import attrs"), *(words for words, _ in _STARTS.values())]
     rounds = [[_milliseconds(*words) for words in commands] for _ in range(repeats * _STARTS_PER_REPEAT)]
     empty, attrs_alone, *own = map(min, zip(*rounds))
-    for job, milliseconds in zip(_STARTS, own):
-        yield Comparison(job, None, "import attrs", "ms", milliseconds - empty, attrs_alone - empty, 1 / 3)
+    for (job, (_, target)), milliseconds in zip(_STARTS.items(), own):
+        yield Comparison(job, None, "import attrs", "ms", milliseconds - empty, attrs_alone - empty, target)
 
 
 def interpreter(referee: Path, corpus: Path) -> Iterator[Comparison]:

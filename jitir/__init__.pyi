@@ -1,0 +1,103 @@
+# The public names. Type checkers read this list, and so does the package when it is imported.
+
+from . import passes as passes, testing as testing
+from .analysis.measure import overhead as overhead
+from .analysis.ranges import Ranges as Ranges
+from .analysis.registers import peak_bytes as peak_bytes
+from .backends.calls import CallSite as CallSite
+from .backends.runtime.compiled import Compiled as Compiled, compile as compile
+from .backends.source import emit as emit
+from .build.builder import Builder as Builder
+from .build.tensors import Registers as Registers, Tensor as Tensor, convert as convert
+from .errors import (
+    BudgetError as BudgetError,
+    EmitError as EmitError,
+    IRTypeError as IRTypeError,
+    JitirError as JitirError,
+    Location as Location,
+    ParseError as ParseError,
+    RunError as RunError,
+    UsageError as UsageError,
+    VerifyError as VerifyError,
+)
+from .interp.check import check as check
+from .interp.run import run as run
+from .ir.compare import same as same
+from .ir.expr import (
+    Apply as Apply,
+    Binary as Binary,
+    Buffer as Buffer,
+    Cast as Cast,
+    Dim as Dim,
+    Expr as Expr,
+    Imm as Imm,
+    Load as Load,
+    Ptr as Ptr,
+    Select as Select,
+    Shuffle as Shuffle,
+    Space as Space,
+    Ternary as Ternary,
+    Unary as Unary,
+    Var as Var,
+)
+from .ir.intrinsics import Function as Function, Intrinsic as Intrinsic, register as register
+from .ir.kernel import Kernel as Kernel, Module as Module, Param as Param
+from .ir.make import (
+    add3 as add3,
+    broadcast as broadcast,
+    div_up as div_up,
+    group_count as group_count,
+    group_id as group_id,
+    lane as lane,
+    mad as mad,
+    maximum as maximum,
+    minimum as minimum,
+    select as select,
+    thread_id as thread_id,
+    vector as vector,
+)
+from .ir.message import lanes_message as lanes_message, message_named as message_named
+from .ir.ops import Op as Op
+from .ir.stmt import (
+    Alloc as Alloc,
+    Call as Call,
+    For as For,
+    If as If,
+    Launch as Launch,
+    Let as Let,
+    Send as Send,
+    Seq as Seq,
+    Stmt as Stmt,
+    StmtGroup as StmtGroup,
+    Store as Store,
+    Switch as Switch,
+    View as View,
+)
+from .ir.target import Target as Target, Xe2 as Xe2, XeHPC as XeHPC, XeHPG as XeHPG, register_target as register_target
+from .ir.types import (
+    Type as Type,
+    bf16 as bf16,
+    bool_ as bool_,
+    f16 as f16,
+    f32 as f32,
+    f64 as f64,
+    s8 as s8,
+    s16 as s16,
+    s32 as s32,
+    s64 as s64,
+    u8 as u8,
+    u16 as u16,
+    u32 as u32,
+    u64 as u64,
+)
+from .ir.verify import verify as verify
+from .ir.visitor import Mutator as Mutator, Visitor as Visitor
+from .ir.walk import clone as clone, free_vars as free_vars, statements as statements, substitute as substitute
+from .text.printer import to_text as to_text
+from .text.reader import (
+    parse as parse,
+    parse_all as parse_all,
+    read as read,
+    read_module as read_module,
+    stages as stages,
+)
