@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Callable
+from typing import NamedTuple
 
 import attrs
 
@@ -42,6 +44,13 @@ class _Loop:
         if factor == self.trips:
             return min(runs, 1) * self.tests * self.trips * 0.75
         return runs * (1 + LOOP_CONTROL * (self.trips // factor) + self.tests * self.trips)
+
+
+class _Step(NamedTuple):
+    worth: float  # Instructions saved per statement added.
+    loop: _Loop
+    factor: int
+    added: float
 
 
 def _constant_trips(stmt: For) -> int:
@@ -101,22 +110,32 @@ class Unroller:
         for loop in self._loops.values():
             loop.factor = 1
         spare = allowance - self.size()
-        while best := max(self._steps(self._top, 1, spare), key=lambda step: step[0], default=None):
-            _, loop, loop.factor, added = best
-            spare -= added
+        nests = self._top.inner if self._top else []
+        queue: list[tuple[float, int, _Step]] = []  # The best step of each outermost loop.
+
+        def offer(number: int) -> None:
+            if best := max(self._steps(nests[number], 1, spare), key=lambda step: step.worth, default=None):
+                heapq.heappush(queue, (-best.worth, number, best))
+
+        for number in range(len(nests)):
+            offer(number)
+        while queue:
+            _, number, step = heapq.heappop(queue)
+            if step.added <= spare:
+                step.loop.factor, spare = step.factor, spare - step.added
+            offer(number)
         return any(loop.factor > 1 for loop in self._loops.values())
 
-    def _steps(self, owner: _Loop | None, copies: int, spare: float) -> list[tuple[float, _Loop, int, float]]:
-        steps = []
-        for loop in owner.inner if owner else ():
-            body = loop.own_size + sum(inner.size() for inner in loop.inner)
-            for factor in {*range(2, min(loop.trips // 2, _MAX_FACTOR) + 1), loop.trips}:
-                added = copies * (body * (loop.copies(factor) - loop.copies(loop.factor)) - (factor == loop.trips))
-                saves = loop.cost(loop.factor) - loop.cost(factor)
-                if saves > 0 and added <= spare and loop.name not in self._context.forbids:
-                    urgency = _PINNED if loop.name in self._context.pins else 1
-                    steps.append((urgency * saves / max(added, 0.01), loop, factor, added))
-            steps += self._steps(loop, copies * loop.copies(loop.factor), spare)
+    def _steps(self, loop: _Loop, copies: int, spare: float) -> list[_Step]:
+        steps, body = [], loop.own_size + sum(inner.size() for inner in loop.inner)
+        for factor in {*range(2, min(loop.trips // 2, _MAX_FACTOR) + 1), loop.trips}:
+            added = copies * (body * (loop.copies(factor) - loop.copies(loop.factor)) - (factor == loop.trips))
+            saves = loop.cost(loop.factor) - loop.cost(factor)
+            if saves > 0 and added <= spare and loop.name not in self._context.forbids:
+                urgency = _PINNED if loop.name in self._context.pins else 1
+                steps.append(_Step(urgency * saves / max(added, 0.01), loop, factor, added))
+        for inner in loop.inner:
+            steps += self._steps(inner, copies * loop.copies(loop.factor), spare)
         return steps
 
     def explain(self, context: Context) -> None:
