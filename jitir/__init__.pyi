@@ -4,6 +4,7 @@ from . import passes as passes, testing as testing
 from .analysis.measure import overhead as overhead
 from .analysis.ranges import Ranges as Ranges
 from .analysis.registers import peak_bytes as peak_bytes
+from .analysis.tiling import tiled_loop_info as tiled_loop_info, untiled_shape as untiled_shape
 from .backends.calls import CallSite as CallSite
 from .backends.runtime.compiled import Compiled as Compiled, compile as compile
 from .backends.source import emit as emit
@@ -23,6 +24,8 @@ from .errors import (
 from .interp.check import check as check
 from .interp.run import run as run
 from .ir.compare import same as same
+from .ir.contexts import ContextKey as ContextKey, ctx_begin as ctx_begin, ctx_end as ctx_end, ukernel as ukernel
+from .ir.dots import contract as contract, dot as dot
 from .ir.expr import (
     Apply as Apply,
     Binary as Binary,

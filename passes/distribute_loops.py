@@ -9,11 +9,13 @@ from typing import Any
 import attrs
 
 from jitir.algebra.resolver import Resolver
+from jitir.analysis.groups import group_vars
 from jitir.analysis.outline import Outline
+from jitir.analysis.tiling import tile_count
 from jitir.errors import UsageError
-from jitir.ir.expr import GRID_VARS, LOADS, ONE, Expr, Imm, Var, cast
+from jitir.ir.expr import LOADS, ONE, Expr, Imm, Var, cast
 from jitir.ir.kernel import Kernel, Module
-from jitir.ir.make import div_up, group_count, group_id, maximum, minimum
+from jitir.ir.make import group_count, group_id, minimum
 from jitir.ir.stmt import For, Launch, Let, Seq, Stmt, StmtGroup
 from jitir.ir.types import s32, s64
 from jitir.ir.visitor import Mutator
@@ -128,9 +130,8 @@ def _bounds(loop: For, kernel: Kernel, resolver: Resolver, is_outermost: bool) -
 
 
 def _require_one_group(kernel: Kernel, resolver: Resolver, launches: Launches) -> None:
-    for symbol in free_vars(kernel):
-        if symbol in GRID_VARS and GRID_VARS[symbol][0] != "thread_id":
-            raise Declined(f"it already uses {symbol!r}")
+    if used := group_vars(kernel):
+        raise Declined(f"it already uses {used[0]!r}")
     if not all(resolver.equal(extent, ONE) for extent in kernel.grid):
         raise Declined("it declares a grid of more than one group")
     if not all(launches.resolver.equal(extent, ONE) for launch in launches.of(kernel) for extent in launch.grid):
@@ -189,8 +190,7 @@ def _tile_loop(loop: For, bounds: _Bounds, width: int, axis: int) -> For:
 
 
 def _extent(bounds: _Bounds, width: int, cap: int, resolver: Resolver) -> Expr:
-    tiles = div_up(maximum(bounds.stop - bounds.start, 1), width)
-    return resolver.resolved(cast(s32, minimum(tiles, cap)))
+    return resolver.resolved(cast(s32, minimum(tile_count(bounds.start, bounds.stop, width), cap)))
 
 
 class _Relauncher(Mutator):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from jitir.errors import Location
-from jitir.ir.dots import DOT_LANES, Contraction, dot
+from jitir.ir.dots import CONTRACT, DOT, DOT_LANES, Contraction, dot, is_built_in
 from jitir.ir.expr import Apply, Expr, Shuffle
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Stmt
@@ -24,6 +24,8 @@ def lower_contracts(kernel: Kernel, context: Context) -> Kernel:
 
 
 def _objection(shape: Contraction) -> str | None:
+    if not is_built_in(DOT):
+        return "another function is registered as dot"
     if min(shape.m, shape.n) != 1 or max(shape.m, shape.n) not in DOT_LANES:
         return "one of m and n must be 1, and the other 4, 8 or 16"
     return f"k is no multiple of {shape.group}" if shape.k % shape.group else None
@@ -53,9 +55,9 @@ class _Lowerer(Mutator):
             self.loc = node.loc
         return super().generic_visit(node)
 
-    def visit_apply(self, node: Apply) -> Expr:
-        node = self.generic_visit(node)
-        if node.name != "contract":
+    def visit_apply(self, original: Apply) -> Expr:
+        node: Apply = self.generic_visit(original)
+        if node.name != CONTRACT.name or not is_built_in(CONTRACT):
             return node
         shape = Contraction.of(node.args[1].type, node.options)
         objection, dots = _objection(shape), shape.k // shape.group

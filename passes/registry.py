@@ -11,11 +11,15 @@ from jitir.errors import UsageError
 from jitir.ir.visitor import Mutator
 from jitir.passes.base import Pass
 from jitir.passes.cse import cse, licm, rematerialize
+from jitir.passes.distribute_loops import distribute_loops
 from jitir.passes.hoist_exprs import hoist_exprs
 from jitir.passes.hoist_masks import hoist_masks, hoist_send_masks
+from jitir.passes.lower_contracts import lower_contracts
 from jitir.passes.lower_sends import lower_sends
+from jitir.passes.merge_contexts import merge_contexts
 from jitir.passes.optimize_headers import optimize_headers
 from jitir.passes.plan import plan
+from jitir.passes.propagate_shapes import propagate_shapes
 from jitir.passes.simplify import peephole, simplify
 from jitir.passes.strength_reduce import strength_reduce
 from jitir.passes.unroll import unroll
@@ -42,6 +46,10 @@ PASSES: dict[str, Pass] = {
         unswitch,
         widen_overflow,
         lower_sends,
+        merge_contexts,
+        distribute_loops,
+        propagate_shapes,
+        lower_contracts,
     )
 }
 DEFAULT_PIPELINE = (rematerialize, plan)

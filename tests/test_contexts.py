@@ -171,7 +171,9 @@ def test_a_misuse_is_an_error_before_and_after(arm, error):
             output(program)
 
 
-@pytest.mark.parametrize("call", ["ctx_end(p)", "ctx_begin.f32(1, 2)", BEGIN.replace("(2", "(2.0"), UKERNEL.replace("C", "0")])
+@pytest.mark.parametrize(
+    "call", ["ctx_end(p)", "ctx_begin.f32(1, 2)", BEGIN.replace("(2", "(2.0"), UKERNEL.replace("C", "0")]
+)
 def test_a_malformed_call_is_refused_with_its_line(call):
     with pytest.raises(j.JitirError, match=r":9: .*(takes|must be)"):
         kernel(PARAMS + call)

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 from helpers import kernel
+from hypothesis import given, strategies as st
 
 import jitir as j
+from jitir.analysis.tiling import tile_count
 from jitir.passes import Context, distribute_loops, optimize, simplify
 
 
@@ -93,7 +95,9 @@ def test_the_inner_three_of_four_parallel_loops_are_distributed():
 
 
 def test_lets_may_stand_around_and_between_and_each_launch_gets_its_own_grid():
-    body = "rows.s32 = n + 1\n" + parallel("i", "rows", "at.s32 = i * 9\nw.s32 = rows - n + 8\n" + parallel("j", "w", count("at + j")))
+    body = "rows.s32 = n + 1\n" + parallel(
+        "i", "rows", "at.s32 = i * 9\nw.s32 = rows - n + 8\n" + parallel("j", "w", count("at + j"))
+    )
     before = module(body, n="n * 2")
     after = distributed(before, tiles={"i": 4, "*": 5})
     for n in (-5, 0, 1, 70):
@@ -152,7 +156,8 @@ def test_a_bad_tile_size_names_its_loop(tiles):
 
 
 @pytest.mark.parametrize(
-    "options", [{"tiles": 4}, {"tiles": "x"}, {"tiles": (1, 2, 3)}, *({"max_grid": bad} for bad in ((0,), 2, "1,1,1,1"))]
+    "options",
+    [{"tiles": 4}, {"tiles": "x"}, {"tiles": (1, 2, 3)}, *({"max_grid": bad} for bad in ((0,), 2, "1,1,1,1"))],
 )
 def test_other_bad_options_are_refused(options):
     with pytest.raises(j.UsageError, match=next(iter(options))):
@@ -167,7 +172,8 @@ def test_a_false_promise_is_a_race():
 
 
 def recognised(start, step, before=""):
-    program = kernel(f"param A.ptr\nparam a.s32\nparam b.s32\nparam w.s32 in [1, 9]\n{before}\nfor (t = {start}; t < 99; t += {step}) {{\n}}")
+    params = "param A.ptr\nparam a.s32\nparam b.s32\nparam w.s32 in [1, 9]"
+    program = kernel(f"{params}\n{before}\nfor (t = {start}; t < 99; t += {step}) {{\n}}")
     return j.tiled_loop_info(loops_of(program)[0], program)
 
 
@@ -209,10 +215,19 @@ def test_the_untiled_shape_stops_where_rank_or_strides_change():
     assert shapes == ["(64, 48)", "(64, 48)", "(64, 48)", "((n + 1), 8)"]
 
 
-@pytest.mark.parametrize(("n", "trips"), [("in [0, 999]", (1, 8)), ("in [0, 999] align 16", (8, 8)), ("align 4", (2, 8))])
+@pytest.mark.parametrize(
+    ("n", "trips"), [("in [0, 999]", (1, 8)), ("in [0, 999] align 16", (8, 8)), ("align 4", (2, 8))]
+)
 def test_range_analysis_knows_the_trips_of_a_tile(n, trips):
     after = distribute_loops(kernel(f"param n.s32 {n}\n" + parallel("i", "n", "use(i)", step=2)), tiles=[8])
     assert j.Ranges.of_kernel(after).trips(loops_of(after)[1])[:2] == trips
+
+
+@pytest.mark.parametrize(("max_grid", "most"), [((), 1), ((4,), 125)])
+def test_range_analysis_knows_when_each_tile_has_a_group(max_grid, most):
+    before = kernel("param n.s32 in [1, 999]\n" + parallel("i", "n", "use(i)"))
+    after = distribute_loops(before, tiles=[8], max_grid=max_grid)
+    assert j.Ranges.of_kernel(after).trips(loops_of(after)[0]).hi == most
 
 
 def test_range_analysis_does_not_trust_a_tile_whose_end_may_wrap():
@@ -224,6 +239,51 @@ def test_range_analysis_does_not_trust_a_tile_whose_end_may_wrap():
         }
     """)
     assert j.Ranges.of_kernel(program).trips(loops_of(program)[1]).lo == 0
+
+
+@pytest.mark.parametrize("bound", ["1000", "n"])
+def test_the_optimiser_still_improves_a_tiled_loop_whose_trips_it_counts(bound):
+    params = "param A.s32[7000]\nparam n.s32 in [1, 999]\n"
+    before = kernel(params + parallel("i", bound, "A.s32(i * 5 + n * n * 3) = i, mask = i >= 0 && i < 1000", step=4))
+    tiled = distribute_loops(before, tiles=[4])
+    after = optimize(tiled)
+    assert j.Ranges.of_kernel(after).trips(loops_of(after)[-1]).hi == 4
+    assert j.overhead(after) < j.overhead(tiled)
+    np.testing.assert_array_equal(output(after), output(before))
+
+
+@given(st.data())
+def test_the_trips_of_every_loop_lie_in_their_range(data):
+    n, t = j.Var("n"), j.Var("t", data.draw(st.sampled_from([j.s32, j.s64])))
+    start, width, step = (data.draw(st.integers(*bounds)) for bounds in ((-9, 9), (1, 9), (1, 4)))
+    ends = st.sampled_from([n, n + 1, t + width, t + n, t * 2, j.Imm(20)])
+    bound, init = j.minimum(data.draw(ends), data.draw(ends)), data.draw(st.sampled_from([t, t + 1]))
+    if data.draw(st.booleans()):
+        init, bound = 0, (bound + 20) / data.draw(st.integers(1, 3)) - data.draw(st.sampled_from([t, 0]))
+    inner = j.For(j.Var("i"), init, bound, step, j.Call("point"))
+    first, stride = start + j.group_id(0) * width, j.group_count(0) * width
+    outer = j.For(t, first, n, stride, [inner, j.Call("tile")])
+    grid = data.draw(st.sampled_from([j.Imm(2), j.convert(tile_count(j.Imm(start), n, width), j.s32)]))
+    params = [j.Param(n, (-4, 24), data.draw(st.sampled_from([1, 4])))]
+    program = j.Kernel("k", params, [outer, j.Call("group")], grid=(grid, 1, 1))
+    ranges = j.Ranges.of_kernel(program)
+    for value in range(-4, 25, params[0].align):
+        for group in "".join(head[0] for head, *_ in j.run(program, value)).split("g")[:-1]:
+            assert ranges.trips(outer).holds(group.count("t"))
+            assert all(ranges.trips(inner).holds(len(points)) for points in group.split("t")[:-1])
+
+
+def test_check_compares_unmodelled_calls_in_any_order():
+    body = parallel("j", 6, "alloc d[4]\nfetch(d, i, j)\nA.s32(i * 6 + j) = d.s32(0)")
+    before = kernel("param A.s32[36]\n" + parallel("i", 6, body))
+    after = distribute_loops(before, tiles=(4, 4))
+    assert j.check(before, after, count=1)
+    assert j.check(before, j.parse(j.to_text(after).replace("fetch(d, i, j)", "fetch(d, j, i)")), count=1).difference
+
+
+def test_check_says_when_a_whole_run_is_too_long():
+    before = kernel("param A.s32[1]\n" + parallel("i", 2**30, count(0)))
+    assert "nothing was compared" in str(j.check(before, distribute_loops(before, tiles=[1])))
 
 
 def test_a_bounds_check_is_still_dropped_after_tiling():

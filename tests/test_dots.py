@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import kernel
-from runners import BACKENDS, require, runner
+from runners import require, runner
 
 import jitir as j
 from jitir import bf16, f32, s8, s32, u8
@@ -21,6 +21,7 @@ from jitir.backends.runtime.host import compiler_defines
 from jitir.backends.words import with_dots_on_words
 from jitir.backends.x86 import native_macros
 from jitir.interp.operators import bf16_bits, bf16_value
+from jitir.ir.dots import DOT
 from jitir.ir.expr import postorder
 from jitir.passes import Context, lower_contracts
 from jitir.tools.bench import dots as benchmark
@@ -86,7 +87,10 @@ def test_a_flat_b_is_interleaved(n):
 
 def test_a_narrow_b_is_repeated_and_stays_second():
     dots = applications(lowered(contraction(8, 1, 8, a=u8, b=s8)), "dot")
-    assert [(dot.args[2].type.elem, dot.args[2].indices) for dot in dots] == [(s8, (0, 1, 2, 3) * 8), (s8, (4, 5, 6, 7) * 8)]
+    assert [(dot.args[2].type.elem, dot.args[2].indices) for dot in dots] == [
+        (s8, (0, 1, 2, 3) * 8),
+        (s8, (4, 5, 6, 7) * 8),
+    ]
     assert dots[1].args[0] is dots[0]
 
 
@@ -99,13 +103,27 @@ def test_a_shuffled_b_is_still_interleaved_and_its_other_user_is_left_alone():
     assert dot.args[2].parts == (after.body.stmts[1].value,) == (before.body.stmts[1].value,)
 
 
-@pytest.mark.parametrize(("shape", "reason"), [((4, 4, 2), "must be 1"), ((1, 5, 2), "4, 8 or 16"), ((1, 4, 3), "multiple of 2")])
+@pytest.mark.parametrize(
+    ("shape", "reason"), [((4, 4, 2), "must be 1"), ((1, 5, 2), "4, 8 or 16"), ((1, 4, 3), "multiple of 2")]
+)
 def test_it_declines_and_says_why(shape, reason):
     before, context = contraction(*shape), Context()
     assert lower_contracts(before, context) is before
     (remark,) = context.remarks
     assert reason in remark.reason
     assert (remark.done, remark.loc.line) == (False, 6)
+
+
+def test_a_users_own_dot_is_not_taken_for_the_built_in_one():
+    def code(site):
+        return f"{site.result} = {site.args[0]} + 1;"
+
+    j.register(j.Function("dot", lambda types, options: s32, lambda values, *_: values[0] + 1, code))
+    try:
+        assert "t + 1;" in j.emit(kernel("param A.ptr\nA.s32(0) = @dot(A.s32(0))"))
+        assert lower_contracts(before := contraction(1, 4, 2)) is before
+    finally:
+        j.register(DOT)
 
 
 def test_a_multiply_add_loop_is_left_alone():
@@ -129,7 +147,9 @@ def test_a_contract_is_a_matrix_product(a, b, layout):
     x, y = (rng.integers(*((-9, 9) if t is bf16 else (t.lo, t.hi + 1)), s) for t, s in ((a, (m, k)), (b, (k, n))))
     laid_out = y.reshape(-1, group, n).transpose(0, 2, 1).copy() if layout == "packed" else y
     c = np.ones((m, n), np.float32 if a is bf16 else np.int32)
-    j.run(contraction(m, n, k, layout, a, b), *(bf16_bits(v) if a is bf16 else v.astype("u1") for v in (x, laid_out)), c)
+    j.run(
+        contraction(m, n, k, layout, a, b), *(bf16_bits(v) if a is bf16 else v.astype("u1") for v in (x, laid_out)), c
+    )
     np.testing.assert_array_equal(c, 1 + x @ y)
 
 
@@ -169,11 +189,16 @@ def compiler_for(form, a):
             pytest.skip(f"this CPU or its compiler lacks {' or '.join(native_macros(a))}")
         return compiled_with()
     if form in ("avx2", "plain"):
-        return compiled_with("-mno-avx512f" if form == "avx2" else "-mno-avx")
+        return compiled_with(*["-mno-avx512f" if form == "avx2" else "-mno-avx"] * IS_X86)
     return functools.partial(runner, backend=form)
 
 
-FORMS = ["native", "avx2", "plain", *BACKENDS]
+def bf16_dots(count):
+    dot = "C.f32x16(i) = @dot(C.f32x16(i), A.bf16x32(i), B.bf16x32(i))"
+    return kernel(f"param A.ptr\nparam B.ptr\nparam C.ptr\nfor (i = 0; i < {count}; i += 1) {{\n{dot}\n}}")
+
+
+FORMS = ["native", "avx2", "plain", "opencl", "cuda"]
 LANES = [
     (2.0**24, (1, -(2.0**24)), (1, 1), 1),
     (2.0**24, (1, 1), (1, 1), 2.0**24),
@@ -182,20 +207,23 @@ LANES = [
     (2.0**-126, (-(2.0**-76), 0), (2.0**-76, 0), 2.0**-126),
     (2.0**-126, (-(2.0**-75), 0), (2.0**-75, 0), 0),
     (-(2.0**-127), (-0.0, -0.0), (1, 1), -0.0),
+    (2.0**-100, (2.0**-127, 0), (2.0**30, 0), 2.0**-100),
+    (2.0**-127, (2.0**-60, 0), (2.0**-60, 0), 2.0**-120),
+    (2.0**-126, (2.0**-60, -(2.0**-63)), (2.0**-60, 2.0**-64), 2.0**-120),
     (2.0**-126, (2.0**127, 2.0**127), (0, 0), 2.0**-126),
 ]
 
 
 @pytest.mark.parametrize("form", ["interpreter", *FORMS])
-def test_bf16_lanes_that_hardware_gives(form):
-    program = kernel("param A.ptr\nparam B.ptr\nparam C.ptr\nC.f32x8(0) = @dot(C.f32x8(0), A.bf16x16(0), B.bf16x16(0))")
-    acc, a, b, expected = (np.array(column, np.float32) for column in zip(*LANES))
+def test_bf16_lanes_at_the_corners_of_the_rule(form):
+    acc, a, b, expected = (np.array(column, np.float32).repeat(16, 0) for column in zip(*LANES))
+    program = bf16_dots(len(LANES))
     compiler_for(form, bf16)(program)(bf16_bits(a), bf16_bits(b), acc)
     assert [float(lane).hex() for lane in acc] == [float(lane).hex() for lane in expected]
 
 
 @pytest.mark.parametrize("form", ["interpreter", *FORMS])
-def test_8_bit_lanes_that_hardware_gives(form):
+def test_8_bit_lanes_wrap_and_never_saturate(form):
     program = kernel("param A.ptr\nparam B.ptr\nparam C.ptr\nC.s32x4(0) = @dot(C.s32x4(0), A.u8x16(0), B.s8x16(0))")
     acc = np.array([2**31 - 1, 0] * 2, np.int32)
     a, b = np.array([1, 0, 0, 0, *[255] * 4] * 2, np.uint8), np.array([1, 0, 0, 0, *[-128] * 4] * 2, np.int8)
@@ -230,14 +258,15 @@ def sweep(a, b, trips):
     one = f"C[i * 256 + {at + 24}].{acc}<4>"
     lines.append(f"{one} = @contract[1, 1, 1, flat]({one}, A.{a}(i), B.{b}(i))")
     body = "\n".join(lines)
-    return kernel(f"param A.ptr align 4\nparam B.ptr\nparam C.ptr align 4\nfor (i = 0; i < {trips}; i += 1) {{\n{body}\n}}")
+    return kernel(
+        f"param A.ptr align 4\nparam B.ptr\nparam C.ptr align 4\nfor (i = 0; i < {trips}; i += 1) {{\n{body}\n}}"
+    )
 
 
 def test_the_interpreter_rounds_as_rational_arithmetic_does():
     a, b, c = noise(np.random.default_rng(1), 3 * 8192).reshape(3, -1)
     x, y, before = bf16_value(a.view("u2")), bf16_value(b.view("u2")), c.view("f4").copy()
-    dot = "C.f32x16(i) = @dot(C.f32x16(i), A.bf16x32(i), B.bf16x32(i))"
-    j.run(kernel(f"param A.ptr\nparam B.ptr\nparam C.ptr\nfor (i = 0; i < 512; i += 1) {{\n{dot}\n}}"), a, b, c)
+    j.run(bf16_dots(512), a, b, c)
     compared = 0
     for acc, left, right, got in zip(before, x.reshape(-1, 2), y.reshape(-1, 2), c.view("f4")):
         if np.isfinite([acc, *left, *right]).all() and np.isfinite(half := exact_step(acc, left[1], right[1])):

@@ -96,7 +96,9 @@ def test_two_loads_of_one_address_are_not_equal():
 
 
 def test_buffers_of_different_ranks_share_nothing():
-    assert owners(module(views("(n, m, k)", "(size(v0, 0), size(v0, 1))", APART), a="a.s32[?, ?, ?]")) == "aaaa bbbb cccc"
+    assert (
+        owners(module(views("(n, m, k)", "(size(v0, 0), size(v0, 1))", APART), a="a.s32[?, ?, ?]")) == "aaaa bbbb cccc"
+    )
 
 
 def test_element_types_may_differ():

@@ -63,7 +63,8 @@ class Ranges:
         self._definitions: dict[Expr, Let | For] = {}
         self._risky: dict[Expr, bool] = {}
         self._resolver: Resolver | None = None
-        self._may_have_tiles = False
+        self._met_minimum = False
+        self._grid = kernel.grid if kernel else ()
         if kernel is not None:
             self._add_inputs(kernel)
 
@@ -95,8 +96,6 @@ class Ranges:
 
     def define(self, stmt: Let | For) -> None:
         self._definitions[stmt.var] = stmt
-        if stmt.__class__ is For and not stmt.step.is_const and not stmt.init.is_const:
-            self._may_have_tiles = True
 
     def of(self, expr: Expr) -> Range:
         known = self._known
@@ -118,20 +117,23 @@ class Ranges:
     def trips(self, loop: For) -> Range:
         """How often the body runs each time that the loop is reached."""
         init, bound, step = (self.as_type(operand, loop.var.type) for operand in loop.exprs)
-        distance = self._points_in_tile(loop) or bound.plus(init.scaled(-1))
+        distance = bound.plus(init.scaled(-1))
+        if not loop.init.is_const or (self._met_minimum and not loop.bound.is_const):
+            distance = self._tightened(loop, distance)
         fewest, most = -(-distance.lo // max(step.hi, 1)), -(-distance.hi // max(step.lo, 1))
         return spaced(max(fewest, 0), max(most, 0))
 
-    def _points_in_tile(self, loop: For) -> Range | None:
-        """The bounds of a loop over one tile move together, which their ranges alone do not show."""
-        if not self._may_have_tiles or loop.init.is_const:
-            return None
-        # Imported here, since the algebra that recognises a tile builds on this module.
+    def _tightened(self, loop: For, distance: Range) -> Range:
+        """The operands of a tiled loop, and of a loop over one tile, are related in ways that ranges do not show."""
+        # Imported here, since the algebra that recognises tiles builds on this module.
         from jitir.algebra.resolver import Resolver
-        from jitir.analysis.tiling import points_in_tile
+        from jitir.analysis.tiling import bound_distance, has_group_per_tile
 
         self._resolver = self._resolver or Resolver(self, self._definitions)
-        return points_in_tile(loop, self._resolver)
+        if self._grid and has_group_per_tile(loop, self._grid, self._resolver):
+            return spaced(min(distance.lo, 1), min(distance.hi, 1))
+        related = bound_distance(loop, self._resolver) or distance
+        return distance.clipped(related.lo, related.hi) or distance
 
     def may_fail(self, expr: Expr) -> bool:
         """Whether it could be an error to evaluate the expression where its operands are defined."""
@@ -193,6 +195,7 @@ class Ranges:
         if type_.is_float:
             return _EITHER
         a, b = self._known[node.a].wrapped(type_), self._known[node.b]
+        self._met_minimum |= op is Op.MIN
         if op in SHIFTS:
             count = remainder(b, point(type_.bits))
             factor = spaced(1 << count.lo, 1 << count.hi, 1 << count.lo)

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from jitir.algebra.polynomials import Sum
 from jitir.algebra.resolver import Resolver, sizes_of
-from jitir.analysis.intervals import Range, spaced
+from jitir.analysis.intervals import Range, quotient, spaced
+from jitir.analysis.ranges import rounds_down_everywhere
 from jitir.errors import UsageError
-from jitir.ir.expr import Buffer, Dim, Expr, cast, postorder
+from jitir.ir.expr import Binary, Buffer, Dim, Expr, Operand, as_expr, cast, postorder
 from jitir.ir.kernel import Kernel
-from jitir.ir.make import group_count, group_id, minimum
+from jitir.ir.make import div_up, group_count, group_id, maximum
+from jitir.ir.ops import Op
 from jitir.ir.stmt import For, View
+from jitir.ir.types import s64
+
+_DEEPEST = 3  # Levels of minimums and quotients that a loop's bound is searched to.
 
 
 class TiledLoop(NamedTuple):
@@ -57,23 +63,47 @@ def _start_and_width(loop: For, init: Sum, step: Sum, axis: int, resolver: Resol
     return (first, polys.subtract(second, first)) if first and second else None
 
 
-def points_in_tile(loop: For, resolver: Resolver) -> Range | None:
-    """For a loop from a tiled loop's counter to the end of its tile: the distances between its bounds."""
-    type_, ranges = loop.var.type, resolver.ranges
-    init = resolver.value(cast(type_, loop.init))
-    counter = init.poly.atom if init and not init.const else None
-    outer = None if counter is None else resolver.definitions.get(counter)
-    if not isinstance(outer, For) or (tiled := _tiled(outer, resolver)) is None:
+def tile_count(start: Expr, stop: Expr, width: Operand) -> Expr:
+    """In 64 bits, and at least 1."""
+    return div_up(maximum(cast(s64, stop) - cast(s64, start), 1), cast(s64, as_expr(width)))
+
+
+def has_group_per_tile(loop: For, grid: Sequence[Expr], resolver: Resolver) -> bool:
+    """Whether it is a tiled loop that runs at most once, since the grid has a group for each tile."""
+    if (tiled := _tiled(loop, resolver)) is None:
+        return False
+    (start, stop, width), counts = map(resolver.ranges.of, tiled[:3]), resolver.ranges.of(group_count(tiled.axis))
+    wraps = not start.plus(counts.times(width)).fits(loop.var.type) or not stop.plus(start.scaled(-1)).fits(s64)
+    return not wraps and resolver.equal(grid[tiled.axis], tile_count(*tiled[:3]))
+
+
+def bound_distance(loop: For, resolver: Resolver) -> Range | None:
+    """How far a loop's bound lies beyond its start. Over one tile, the two move together."""
+    init, bound = (resolver.value(cast(loop.var.type, operand)) for operand in (loop.init, loop.bound))
+    if init is None or bound is None:
         return None
-    starts, widths = ranges.of(outer.var), ranges.of(tiled.width)
-    end, stop = outer.var + tiled.width, cast(outer.var.type, outer.bound)
-    if not starts.plus(widths).fits(outer.var.type):
-        return None
-    if not any(resolver.equal(cast(type_, loop.bound), minimum(*pair)) for pair in ((end, stop), (stop, end))):
-        return None
-    left = ranges.of(stop).plus(starts.scaled(-1))
-    left = left.clipped(1, left.hi) or widths  # Inside the tiled loop, its counter is below its bound.
-    return spaced(min(left.lo, widths.lo), min(left.hi, widths.hi))
+    outer = resolver.definitions.get(init.poly.atom) if init.poly.atom is not None and not init.const else None
+    tiled = _tiled(outer, resolver) if isinstance(outer, For) else None
+    polys, stop = resolver.polys, tiled and resolver.value(tiled.stop)
+    return _range(polys.subtract(bound, init), resolver, stop and polys.subtract(stop, init))  # No tile is empty.
+
+
+def _range(value: Sum, resolver: Resolver, positive: Sum | None, depth: int = _DEEPEST) -> Range:
+    """Looks into a minimum, whose operands may cancel other terms, and into a quotient, which may hold one."""
+    polys = resolver.polys
+    for monomial, coefficient in value.poly.terms if depth else ():
+        atom, *others = monomial.atoms
+        if others or coefficient != 1 or not isinstance(atom, Binary) or not atom.type.is_int:
+            continue
+        a, b = (resolver.value(cast(atom.type, side)) for side in atom.children)
+        rest = polys.subtract(value, polys.atom(atom))
+        if a and b and atom.op is Op.MIN:
+            first, second = (_range(polys.add(rest, side), resolver, positive, depth - 1) for side in (a, b))
+            return spaced(min(first.lo, second.lo), min(first.hi, second.hi))
+        if a and b and atom.op is Op.DIV and b.is_const and b.const > 0 and rounds_down_everywhere(a.range, b.range):
+            dividend = polys.add(a, polys.scale(rest, b.const))
+            return quotient(_range(dividend, resolver, positive, depth - 1), b.range)
+    return (value == positive and value.range.clipped(1, value.range.hi)) or value.range
 
 
 def untiled_shape(view: Buffer, kernel: Kernel) -> tuple[Expr, ...]:

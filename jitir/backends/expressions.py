@@ -189,14 +189,25 @@ class Expressions:
             return self.out.scalar("place", pointer, self.as_bytes(node, code))
         return self.out.array("t", node.type, code) if node.type.lanes > 1 else self._held(node, code).text
 
+    def _in_place(self, node: Expr, code: Code) -> str:
+        """An argument that is only read. Lanes that lie side by side already are not copied."""
+        is_plain = (
+            isinstance(node, Load) and held_as(node.type) is stored_as(node.type) and self.layout.is_aligned(node)
+        )
+        is_dense = isinstance(node, Load) and node.stride * 8 == node.type.bits
+        if node.type.lanes > 1 and (isinstance(node, Apply) or (is_plain and is_dense)):
+            return f"(&{code.at(0).text})"
+        return self.argument(node, code)
+
     def user_code(self, lines: list[str]) -> None:
         with self.out.block():
             for line in lines:
                 self.out.line(line)
 
     def _apply(self, node: Apply, operands: list[Code]) -> Code:
-        args, lanes = tuple(map(self.argument, node.args, operands)), node.type.lanes
+        function, lanes = function_named(node.name), node.type.lanes
+        args = tuple(map(self._in_place if function.in_place else self.argument, node.args, operands))
         result = self.out.declare("result", f"{held_as(node.type)} ", f"[{lanes}]" * (lanes > 1))
         site = CallSite(args, node.args, self.support, node.options, result)
-        self.user_code(site.written_by(f"@{node.name}", function_named(node.name).code))
+        self.user_code(site.written_by(f"@{node.name}", function.code))
         return Code(result + "[l]" * (lanes > 1))

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from string import Template
 from typing import Any
 
 from jitir.backends.calls import CallSite
+from jitir.backends.dialects import C
 from jitir.backends.x86 import with_x86_forms
 from jitir.ir.contexts import PRODUCT_TYPES
 from jitir.ir.dots import Contraction, group_size
 from jitir.ir.types import Type, bf16, f32, parse_type, s32, s64, u32
+
+_Factors = Callable[[int], tuple[str, str]]  # The elements of a and b for one slot of a group of terms.
 
 _FUSED = {"c": "__builtin_fmaf", "opencl": "fma", "cuda": "__fmaf_rn"}
 
@@ -89,36 +93,55 @@ def _multiply_add(site: CallSite, operand: Type, acc: str, x: str, y: str) -> st
     return f"(s32)((u32){acc} + (u32)({x} * {y}))"
 
 
-def _product(site: CallSite, operand: Type, index: Type, extents: Any, start: str, a: str, b: str, c: str) -> str:
-    """Loops over rows `_i`, terms `_p` and columns `_j`, in which `start`, `a`, `b` and `c` are one element each."""
-    m, n, k = extents
-    columns = f"for ({index} _j = 0; _j < {n}; ++_j)"
-    term = f"(_q ^ 1) < {k} ? _q ^ 1 : _q" if operand is bf16 else "_q"  # In each pair the odd term goes first.
+def _product(
+    site: CallSite, operand: Type, index: Type, extents: Sequence[object], start: str, factors: _Factors, c: str
+) -> str:
+    """Loops over rows `_i`, groups of terms from `_p`, and columns `_j`. `start` and `c` are one element each."""
+    (m, n, k), group = extents, group_size(operand)
+    hint = C.lane_loop_hint if site.dialect == C.name else ""
+    columns = f"{hint} for ({index} _j = 0; _j < {n}; ++_j)".lstrip()
     first = f"{k} ? flushed_f32({start}) : {start}" if operand is bf16 else start
+    # In a pair of bf16 the odd term goes first. For 8 bits the order makes no difference.
+    steps = [f"{c} = {_multiply_add(site, operand, c, *factors(slot))};" for slot in reversed(range(group))]
+    whole_groups = "\n      ".join(steps)
     return f"""
 for ({index} _i = 0; _i < {m}; ++_i) {{
   {columns} {c} = {first};
-  for ({index} _q = 0; _q < {k}; ++_q) {{
-    const {index} _p = {term};
-    {columns} {c} = {_multiply_add(site, operand, c, a, b)};
-  }}
+  {index} _p = 0;
+  for (; _p + {group} <= {k}; _p += {group})
+    {columns} {{
+      {whole_groups}
+    }}
+  for (; _p < {k}; ++_p)
+    {columns} {steps[-1]}
 }}"""
 
 
 def contract_code(site: CallSite) -> str:
     types = _operand_types(site)
-    m, n, k, layout, group = Contraction.of(types[1], site.options)
-    in_b = f"_p * {n} + _j" if layout == "flat" else f"(_p / {group} * {n} + _j) * {group} + _p % {group}"
-    places = zip((*site.args, site.result), (f"_i * {n} + _j", f"_i * {k} + _p", in_b, f"_i * {n} + _j"))
-    items = [f"{name}[{at}]" if type_.lanes > 1 else str(name) for (name, at), type_ in zip(places, [*types, types[0]])]
-    return _product(site, types[1].elem, s32, (m, n, k), *items)
+    shape, in_c = Contraction.of(types[1], site.options), f"_i * {site.options[1]} + _j"
+
+    def item(at: int, name: str | None, index: str) -> str:
+        return f"{name}[{index}]" if types[at].lanes > 1 else str(name)
+
+    def factors(slot: int) -> tuple[str, str]:
+        in_b = f"_p * {shape.n} + _j * {shape.b_index(0, 1)} + {shape.b_index(slot, 0)}"
+        return item(1, site.args[1], f"_i * {shape.k} + _p + {slot}"), item(2, site.args[2], in_b)
+
+    start, c = item(0, site.args[0], in_c), item(0, site.result, in_c)
+    return _product(site, types[1].elem, s32, shape[:3], start, factors, c)
 
 
 def ukernel_code(dtype: Type, site: CallSite) -> str:
     *extents, lda, ldb, ldc, beta = (f"(s64){arg}" for arg in site.args[:-3])
     last = len(site.args) - 1
-    a, b = f"{site.pointer(last - 2, dtype)}[_i * {lda} + _p]", f"{site.pointer(last - 1, dtype)}[_p * {ldb} + _j]"
     c = f"{site.pointer(last, PRODUCT_TYPES[dtype])}[_i * {ldc} + _j]"
-    if dtype is bf16:
-        a, b = (f"bits_as_f32((u32){bits} << 16)" for bits in (a, b))
-    return _product(site, dtype, s64, extents, f"({beta} ? {c} : 0)", a, b, c)
+
+    def item(at: int, index: str) -> str:
+        stored = f"{site.pointer(at, dtype)}[{index}]"
+        return f"bits_as_f32((u32){stored} << 16)" if dtype is bf16 else stored
+
+    def factors(slot: int) -> tuple[str, str]:
+        return item(last - 2, f"_i * {lda} + _p + {slot}"), item(last - 1, f"(_p + {slot}) * {ldb} + _j")
+
+    return _product(site, dtype, s64, extents, f"({beta} ? {c} : 0)", factors, c)

@@ -12,6 +12,7 @@ from jitir.backends.function import KernelFunction
 from jitir.backends.host_function import HostFunction
 from jitir.backends.ramps import with_ramps_inlined
 from jitir.backends.support import Support
+from jitir.backends.words import with_dots_on_words
 from jitir.errors import UsageError
 from jitir.ir.expr import Dim
 from jitir.ir.kernel import Kernel, Module
@@ -28,7 +29,7 @@ def source_of(kernels: Sequence[Kernel], dialect: Dialect) -> Source:
     support, kind = Support(dialect), HostFunction if dialect is C else KernelFunction
     for kernel in kernels:
         verify(kernel)
-    functions = [kind(with_ramps_inlined(kernel), support) for kernel in kernels]
+    functions = [kind(with_dots_on_words(with_ramps_inlined(kernel)), support) for kernel in kernels]
     drafts = [function.text() for function in functions]
     top = support.text_before("\n".join(drafts))
     macros = set(re.findall(r"#\s*define\s+(\w+)", top))

@@ -16,7 +16,7 @@ from jitir.backends.products import dot_code
 from jitir.backends.ramps import spacing
 from jitir.interp.dots import evaluate_dot
 from jitir.interp.operators import bf16_value, stored_dtype
-from jitir.ir.dots import group_size
+from jitir.ir.dots import DOT, group_size, is_built_in
 from jitir.ir.expr import Apply, Cast, Expr, Imm, Load, Shuffle, cast
 from jitir.ir.intrinsics import Function, register
 from jitir.ir.kernel import Kernel
@@ -80,10 +80,10 @@ def _words(operand: Expr) -> Expr:
 
 class _Packer(Mutator):
     def visit_apply(self, node: Apply) -> Expr:
-        node = self.generic_visit(node)
-        if node.name != "dot":
-            return node
-        acc, a, b = node.args
+        rebuilt = self.generic_visit(node)
+        if node.name != DOT.name or not is_built_in(DOT):
+            return rebuilt
+        acc, a, b = rebuilt.children
         return Apply(_DOT_OF_WORDS.name, (acc, _words(a), _words(b)), (a.type.base, b.type.base))
 
 

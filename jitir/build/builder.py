@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Self
 
 import attrs
 
 from jitir.analysis.ranges import Ranges
-from jitir.build.blocks import Blocks, locate, located
+from jitir.build.blocks import Blocks, locate, located, user_line
 from jitir.build.reads import with_reads_inlined
 from jitir.build.tensors import Indexed, Registers, Tensor, row_major
 from jitir.errors import IRTypeError, UsageError
+from jitir.ir.contexts import ContextKey, ctx_begin, ctx_end, ukernel
 from jitir.ir.expr import Buffer, Dim, Expr, Imm, Operand, Space, Var, as_expr
 from jitir.ir.kernel import Kernel, Module, Param
 from jitir.ir.make import broadcast, vector
@@ -150,15 +151,23 @@ class Builder:
 
     @located
     def loop(
-        self, start: Operand, stop: Operand | None = None, step: Operand = 1, name: str = "i"
+        self, start: Operand, stop: Operand | None = None, step: Operand = 1, name: str = "i", parallel: bool = False
     ) -> AbstractContextManager[Var]:
-        """Counts as Python's `range` does, upwards only. The counter has the common type of the operands."""
+        """Counts as Python's `range` does, upwards only. The counter has the common type of the operands.
+
+        With `parallel` you promise that its iterations are independent.
+        """
         init, bound, step = map(as_expr, (0, start, step) if stop is None else (start, stop, step))
         if isinstance(step, Imm) and step.value <= 0:
             raise UsageError(f"the step of a loop must be positive, got {step.value}")
         counter = Var(self._blocks.fresh(name), common_type(common_type(init.type, bound.type), step.type))
-        loop = For(counter, init, bound, step, ())
-        return self._blocks.block(lambda body: attrs.evolve(loop, body=body), counter)
+        loop = For(counter, init, bound, step, (), loc=user_line())
+
+        def finish(body: list[Stmt]) -> Stmt:
+            whole = attrs.evolve(loop, body=body)
+            return StmtGroup("parallel", whole) if parallel else whole
+
+        return self._blocks.block(finish, counter)
 
     @located
     def guard(self, condition: Expr) -> AbstractContextManager[None]:
@@ -188,6 +197,18 @@ class Builder:
         """A labelled block."""
         group = StmtGroup(label, ())
         return self._blocks.block(lambda body: attrs.evolve(group, body=body), None)
+
+    @contextmanager
+    def context(self, key: ContextKey) -> Iterator[None]:
+        """Sets the matrix unit up before its block, and releases it afterwards."""
+        self.add(ctx_begin(key))
+        yield
+        self.add(ctx_end())
+
+    @located
+    def ukernel(self, key: ContextKey, beta: Operand, a: Expr | Indexed, b: Expr | Indexed, c: Expr | Indexed) -> None:
+        """Inside the context of its key, sets C to A·B if `beta` is 0, and to C + A·B if it is 1."""
+        self.add(ukernel(key, self._blocks.checked(beta), *map(_argument, (a, b, c))))
 
     def barrier(self) -> None:
         """Wait for the other threads of the group. What they wrote before it can then be read."""

@@ -88,6 +88,8 @@ class _Operands:
     def record(self, thread: Thread, values: list[Any], *details: Any, modelled: bool = False) -> None:
         if self.values:
             details += tuple([_plain(values[slot], lanes) for slot, lanes in self.values])
+        if thread.context and not modelled and isinstance(self.stmt, Call):  # It may be a microkernel.
+            details += (f"in the context {thread.context}",)
         contents = [values[slot].memory.fingerprint() for slot in self.read]
         head = self._head_at_run_time(values) if self.pointers else self.head
         number = thread.record(self.stmt, (head, details, contents))
@@ -106,7 +108,7 @@ def compile_call(stmt: Call, slots: Slots) -> Compiled:
     args = [None if arg is None else (slots.of[arg], arg.type.lanes) for arg in stmt.args]
 
     def run(thread: Thread, values: list[Any]) -> Iterable[Stmt] | None:
-        if thread.trace:
+        if thread.trace and intrinsic.is_event:
             operands.record(thread, values, modelled=True)
         if meaning:
             meaning(thread, *(a and (lanes_of(values[a[0]], a[1]) if a[1] > 1 else values[a[0]]) for a in args))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from math import prod
@@ -10,7 +11,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from jitir.errors import RunError
+from jitir.errors import RunError, StepLimitError
 from jitir.interp.arguments import Grid
 from jitir.interp.memory import Memory, PrivateMemory, regions
 from jitir.interp.program import Program
@@ -18,6 +19,7 @@ from jitir.interp.thread import Event, Thread
 from jitir.interp.watch import Clock, Fresh, History, Shared
 from jitir.ir.expr import Buffer, Expr, Space, grid_var
 from jitir.ir.stmt import Stmt
+from jitir.limits import MAX_STEPS
 
 
 def _points(extents: Grid) -> Iterator[Grid]:
@@ -37,19 +39,32 @@ class CheckedThread(Thread):
 
 
 @attrs.define
+class Allowance:
+    """The steps that are left for all threads together, in place of a limit for each."""
+
+    steps: int
+
+
+@attrs.define
 class _Group:
     index: Grid
     clock: Clock
     size: int
+    allowance: Allowance | None
     slm: dict[Buffer, tuple[Memory, bytearray]] = attrs.Factory(dict)
 
 
 class _GroupThread(CheckedThread):
     def __init__(self, group: _Group, index: Grid) -> None:
-        super().__init__()
+        super().__init__(max_steps=group.allowance.steps // group.size if group.allowance else MAX_STEPS)
         self.group, self.index = group, index
         self.name = f"thread {index} of group {group.index}"
         self._allocs = Counter[Buffer]()
+
+    def record(self, stmt: Stmt, event: Event) -> int:
+        """What an unmodelled call leaves in a buffer must not depend on which thread makes the call."""
+        super().record(stmt, event)
+        return 1 + zlib.crc32(repr(event).encode())
 
     def allocate(self, buffer: Buffer) -> Memory:
         if buffer.space is not Space.SLM:
@@ -63,10 +78,14 @@ class _GroupThread(CheckedThread):
         return Fresh(*group.slm[buffer], mark=1 + self._allocs[buffer] % 255)
 
 
-def run_grid(program: Program, args: Sequence[Any], written: Sequence[bool], grid: Grid) -> list[Event]:
+def run_grid(
+    program: Program, args: Sequence[Any], written: Sequence[bool], grid: Grid, allowance: Allowance | None = None
+) -> list[Event]:
     """Run a launch on bound arguments. Returns the events of each thread in turn."""
     kernel, clock = program.kernel, Clock()
     size, args = prod(kernel.threads), list(args)
+    if allowance and size * prod(grid) > allowance.steps:
+        raise StepLimitError(f"{kernel.name} has more threads than the {allowance.steps} steps that are left")
     for region in regions(args):
         if any(written[at] for at in region.members):
             history = History(clock, region.end - region.start) if size * prod(grid) > 1 else None
@@ -77,7 +96,8 @@ def run_grid(program: Program, args: Sequence[Any], written: Sequence[bool], gri
     events: list[Event] = []
     with np.errstate(all="ignore"):
         for index in _points(grid):
-            events += _run_group(program, _Group(index, clock, size), inputs | _grid_inputs("group_id", index))
+            group = _Group(index, clock, size, allowance)
+            events += _run_group(program, group, inputs | _grid_inputs("group_id", index))
     return events
 
 
@@ -92,6 +112,8 @@ def _run_group(program: Program, group: _Group, inputs: dict[Expr, Any]) -> list
             if stop is not stops[0]:
                 raise _divergence((threads[0], stops[0]), (thread, stop))
         if stops[0] is None:
+            if group.allowance:
+                group.allowance.steps -= sum(thread.steps for thread in threads)
             return [event for thread in threads for event in thread.events]
 
 

@@ -41,9 +41,11 @@ class WholeProgram:
     def __init__(self, program: Kernel | Module) -> None:
         self._allowance = Allowance(0)
         self._signature, self._launcher = runnable(program, self._interpreted)
-        self.entry = self._signature.kernel
-        # Only the parameters matter for sampling.
-        self._head = Program(Kernel(self.entry.name, _with_small_ranges(self.entry), ()))
+        entry = self._signature.kernel
+        self.head = Kernel(entry.name, _with_small_ranges(entry), ())  # Only the parameters matter for sampling.
+        self._sampled = Program(self.head)
+        symbols = [param.symbol for param in entry.params]
+        self.parameter_kinds = [(each.elem, each.rank) if isinstance(each, Buffer) else each.type for each in symbols]
 
     def _interpreted(self, signature: Signature) -> Launcher:
         program = Program(signature.kernel)
@@ -54,12 +56,12 @@ class WholeProgram:
         return launch
 
     def samples(self, count: int, seed: int) -> Iterator[Sample]:
-        return samples(self._head, count, seed)
+        return samples(self._sampled, count, seed)
 
     def arguments(self, sample: Sample) -> list[Any]:
         """Each buffer gets fresh memory that holds noise."""
-        inputs = realised(self._head, sample, named_inputs(self._head.kernel))
-        symbols = [param.symbol for param in self.entry.params]
+        inputs = realised(self._sampled, sample, named_inputs(self.head))
+        symbols = [param.symbol for param in self.head.params]
         return [_backed(each, inputs[each]) if isinstance(each, Buffer) else inputs[each] for each in symbols]
 
     def run(self, args: list[Any], max_steps: int) -> Outcome:
@@ -69,7 +71,7 @@ class WholeProgram:
         except UsageError as error:
             raise RunError(error.cause, error.loc) from None
         pointers = [arg for arg in args if isinstance(arg, Pointer)]
-        arrays = {buffer: pointer.memory.bytes for buffer, pointer in zip(self.entry.buffers, pointers)}
+        arrays = {buffer: pointer.memory.bytes for buffer, pointer in zip(self.head.buffers, pointers)}
         described = Counter(f"{head} {details} on data {contents}" for head, details, contents in events)
         return Outcome(arrays, described, max_steps - self._allowance.steps)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitir.errors import JitirError, RunError, StepLimitError, VerifyError
+from jitir.errors import JitirError, RunError, VerifyError
 from jitir.interp.effects import Action, Compiled, compile_call, compile_send, compile_store
 from jitir.interp.memory import Pointer, elements_spanned
 from jitir.interp.operators import Value, dtype_of
@@ -40,14 +40,8 @@ def _weight(stmt: Stmt, operators: int) -> int:
     return (1 + operators // _OPERATORS_PER_STEP) * (1 + lanes // _LANES_PER_STEP) + size // _BYTES_PER_STEP
 
 
-def _too_long(thread: Thread) -> StepLimitError:
-    return StepLimitError(f"the kernel does not finish within {thread.max_steps} steps")
-
-
 def _run(block: _Block, thread: Thread, values: list[Any]) -> Iterator[Stmt]:
-    thread.steps += block.steps
-    if thread.steps > thread.max_steps:
-        raise _too_long(thread)
+    thread.spend(block.steps)
     for stmt, steps, action in block.statements:
         try:
             for step in steps:
@@ -80,7 +74,12 @@ class Program:
         `inputs` has a numpy value for each scalar parameter and grid variable, and a `Pointer` for each buffer.
         """
         thread.values = self._values(inputs)
-        return _run(self._body, thread, thread.values)
+        return self._to_the_end(thread)
+
+    def _to_the_end(self, thread: Thread) -> Iterator[Stmt]:
+        yield from _run(self._body, thread, thread.values)
+        if thread.context is not None:
+            raise RunError(f"{self.kernel.name} ends while the context {thread.context} is open")
 
     def run(self, thread: Thread, inputs: Mapping[Expr, Any]) -> Thread:
         """Run a thread to its end, straight through any barrier."""
@@ -164,7 +163,7 @@ class Program:
             if step <= 0:
                 raise RunError(f"the step of a loop must be positive, got {step}")
             if not thread.trace and (bound - init) // step * body.steps > thread.max_steps:
-                raise _too_long(thread)  # At once, since only a trace is of use if it is cut short.
+                raise thread.too_long()  # At once, since only a trace is of use if it is cut short.
             for index in range(init, bound, step):
                 values[counter] = dtype(index)
                 yield from _run(body, thread, values)

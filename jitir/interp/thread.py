@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from jitir.errors import RunError
+from jitir.errors import RunError, StepLimitError
 from jitir.interp.memory import Memory, PrivateMemory
 from jitir.ir.expr import Buffer
 from jitir.ir.stmt import Launch, Stmt
@@ -28,6 +28,15 @@ class Thread:
         self.events: list[Event] = []
         self.event_stmts: list[Stmt] = []
         self.state: dict[str, Any] = {}  # For intrinsics that remember something between calls.
+        self.context: str | None = None  # The key of the microkernel context that is open.
+
+    def spend(self, steps: int) -> None:
+        self.steps += steps
+        if self.steps > self.max_steps:
+            raise self.too_long()
+
+    def too_long(self) -> StepLimitError:
+        return StepLimitError(f"the kernel does not finish within {self.max_steps} steps")
 
     def allocate(self, buffer: Buffer) -> Memory:
         return PrivateMemory(buffer.name, buffer.size)
@@ -36,7 +45,7 @@ class Thread:
         raise RunError("one thread cannot launch a kernel")
 
     def record(self, stmt: Stmt, event: Event) -> int:
-        """Returns the number of the event, counting from 1."""
+        """Returns a positive seed for what the event leaves in its buffers."""
         self.events.append(event)
         self.event_stmts.append(stmt)
         return len(self.events)

@@ -9,13 +9,15 @@ import attrs
 
 from jitir.errors import IRTypeError
 from jitir.ir.expr import Expr, Operand, require_index
-from jitir.ir.intrinsics import Intrinsic, deferred, register
+from jitir.ir.intrinsics import Intrinsic, deferred
 from jitir.ir.stmt import Call, Stmt
 from jitir.ir.types import Type, bf16, f32, ptr, s8, s32, u8
 
 PRODUCT_TYPES = {f32: f32, bf16: f32, s8: s32, u8: s32}  # For each type of A and B, that of C.
 _EXTENTS = ("m", "n", "k", "lda", "ldb", "ldc")
 _BEGINS = {f"ctx_begin.{dtype}": dtype for dtype in PRODUCT_TYPES}
+_UKERNELS = {f"ukernel.{dtype}": dtype for dtype in PRODUCT_TYPES}
+_C_POSITION = len(_EXTENTS) + 3  # After beta, A and B.
 _END = "ctx_end"
 
 
@@ -76,22 +78,22 @@ def _check(integers: Sequence[str], pointers: Sequence[str], name: str, args: Se
             raise IRTypeError(f"{role} of {name} must be a pointer, not {arg.type}")
 
 
-def _register_mark(name: str, extents: Sequence[str], run: str, *bound: Type) -> None:
+def _mark(name: str, extents: Sequence[str], run: str, *bound: Type) -> Intrinsic:
     meaning = partial(deferred(f"jitir.interp.microkernels:{run}"), *bound)
     check = partial(_check, extents, (), name)
     # No back end has a matrix unit to set up.
-    register(Intrinsic(name, (), meaning, code=lambda site: f"// {name}", check=check, is_event=False))
+    return Intrinsic(name, (), meaning, code=lambda site: f"// {name}", check=check, is_event=False)
 
 
-def _register_ukernel(dtype: Type) -> str:
-    name = f"ukernel.{dtype}"
+def _ukernel(name: str, dtype: Type) -> Intrinsic:
     run = partial(deferred("jitir.interp.microkernels:run_ukernel"), dtype)
     code = partial(deferred("jitir.backends.products:ukernel_code"), dtype)
     check = partial(_check, (*_EXTENTS, "beta"), "ABC", name)
-    return register(Intrinsic(name, (len(_EXTENTS) + 3,), run, code=code, check=check)).name
+    return Intrinsic(name, (_C_POSITION,), run, code=code, check=check)
 
 
-for _name, _dtype in _BEGINS.items():
-    _register_mark(_name, _EXTENTS, "run_begin", _dtype)
-_register_mark(_END, (), "run_end")
-_UKERNELS = frozenset(map(_register_ukernel, PRODUCT_TYPES))
+INTRINSICS = (
+    *(_mark(name, _EXTENTS, "run_begin", dtype) for name, dtype in _BEGINS.items()),
+    _mark(_END, (), "run_end"),
+    *(_ukernel(name, dtype) for name, dtype in _UKERNELS.items()),
+)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
@@ -12,6 +14,7 @@ from jitir.ir.types import Type
 
 if TYPE_CHECKING:
     from jitir.backends.calls import CallSite
+    from jitir.ir.expr import Expr
 
 
 @attrs.frozen
@@ -22,6 +25,7 @@ class Intrinsic:
     `run(thread, *args)` gives its meaning. A pointer arrives as a `Pointer` and a value as a numpy
     scalar or array. Without `run` the interpreter only records the call.
     `code(site)` returns the C statements for one `CallSite`, or None in a dialect that cannot express it.
+    `check(args)` raises `IRTypeError` for expressions that it cannot take, when a call is built.
     """
 
     name: str
@@ -29,6 +33,8 @@ class Intrinsic:
     run: Callable[..., None] | None = None
     is_barrier: bool = False  # The thread waits here for the rest of its group.
     code: Callable[[CallSite], str | None] | None = None
+    check: Callable[[Sequence[Expr | None]], None] | None = None
+    is_event: bool = True  # False if it only changes the thread's state, so that two kernels may differ in it.
 
 
 @attrs.frozen
@@ -44,6 +50,7 @@ class Function:
     result_type: Callable[[Sequence[Type], tuple[int | str, ...]], Type]
     evaluate: Callable[[Sequence[Any], Sequence[Type], tuple[int | str, ...]], Any]
     code: Callable[[CallSite], str | None] | None = None
+    in_place: bool = False  # Its code only reads the lanes of its operands, so they need not be copies.
 
 
 _Entry = TypeVar("_Entry", Intrinsic, Function)
@@ -60,17 +67,36 @@ def register(entry: _Entry) -> _Entry:
     return entry
 
 
+def deferred(place: str) -> Callable[..., Any]:
+    """The function `module:name`, imported when it is first called, so that building nodes loads no numpy."""
+    module, _, name = place.partition(":")
+    found = functools.cache(lambda: getattr(import_module(module), name))
+    return lambda *args: found()(*args)
+
+
 _UNKNOWN = Intrinsic("unknown")
 
 
+@functools.cache
+def _built_in_intrinsics() -> dict[str, Intrinsic]:
+    from jitir.ir.contexts import INTRINSICS  # It builds statements, which need this module.
+
+    return {each.name: each for each in (Intrinsic("barrier", is_barrier=True), *INTRINSICS)}
+
+
+@functools.cache
+def _built_in_functions() -> dict[str, Function]:
+    from jitir.ir.dots import CONTRACT, DOT  # It builds expressions, which need this module.
+
+    return {each.name: each for each in (DOT, CONTRACT)}
+
+
 def intrinsic_named(name: str) -> Intrinsic:
-    return _INTRINSICS.get(name, _UNKNOWN)
+    return _INTRINSICS.get(name) or _built_in_intrinsics().get(name, _UNKNOWN)
 
 
 def function_named(name: str) -> Function:
-    if name not in _FUNCTIONS:
+    function = _FUNCTIONS.get(name) or _built_in_functions().get(name)
+    if function is None:
         raise IRTypeError(f"no function named {name} is registered")
-    return _FUNCTIONS[name]
-
-
-register(Intrinsic("barrier", is_barrier=True))
+    return function

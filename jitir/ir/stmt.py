@@ -409,6 +409,8 @@ class Call(Stmt):
 
     def __attrs_post_init__(self) -> None:
         _check_call_name(self.name, self.suffix)
+        if check := intrinsic_named(self.name).check:
+            check(self.args)
 
     @property
     def exprs(self) -> tuple[Expr, ...]:

@@ -37,7 +37,9 @@ def parallel_nest(maker: KernelMaker) -> Kernel | Module:
     return Module([kernel], Kernel("main", [*sizes, data], launches))
 
 
-def _parallel_loops(maker: KernelMaker, out: Buffer, sizes: list[Expr], cell: Expr, depth: int, most: int) -> list[Stmt]:
+def _parallel_loops(
+    maker: KernelMaker, out: Buffer, sizes: list[Expr], cell: Expr, depth: int, most: int
+) -> list[Stmt]:
     if not depth:
         term = Var(maker.name("p"))
         add = Store(out, cell * 4, Load(s32, out, cell * 4) * 3 + cell + term)

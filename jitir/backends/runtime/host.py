@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import re
 import shlex
 import subprocess
 from collections.abc import Sequence
@@ -25,16 +26,24 @@ _FLAGS = ("-O3", "-ffp-contract=off", "-fPIC", "-shared")
 
 
 @functools.cache
-def _compiler(name: str) -> tuple[list[str], str]:
+def _compiler(name: str, options: tuple[str, ...] = ()) -> tuple[list[str], str]:
     """Its command for this CPU, and its macros, which tell its version and the instructions that it may use."""
     for command in ([*shlex.split(name), "-march=native"], shlex.split(name)):
         try:
-            done = subprocess.run([*command, "-E", "-dM", "-x", "c", "-"], input="", capture_output=True, text=True)
+            done = subprocess.run(
+                [*command, *options, "-E", "-dM", "-x", "c", "-"], input="", capture_output=True, text=True
+            )
         except OSError:
             break
         if done.returncode == 0:
             return command, done.stdout
     raise UsageError(f"the c back end cannot run {name}: install gcc or clang, or name one in the variable CC")
+
+
+def compiler_defines(options: Sequence[str] = ()) -> set[str]:
+    """The macros that the compiler defines for this CPU, with these further options."""
+    macros = _compiler(os.environ.get("CC") or "cc", tuple(options))[1]
+    return set(re.findall(r"#define (\w+)", macros))
 
 
 def _library(source: str, options: Sequence[str]) -> Path:
