@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from math import inf
 
 from jitir.analysis.cost import takes_code
 from jitir.analysis.measure import Measured
@@ -17,7 +18,6 @@ from jitir.passes.planner.unrolling import Unroller
 from jitir.passes.unroll import GROWTH, size_limit
 from jitir.passes.unswitch import unswitched
 
-_TINY = 32  # Statements. A kernel may always grow to this size by lets, though not by unrolling.
 _SET_UP, _SET_UP_SHARE = 16, 0.2  # The statements that a kernel typically spends before its first loop.
 _EVERYTHING = Features(fuse=True, masks=True, reuse=True, carry=True)
 
@@ -31,7 +31,8 @@ def plan(kernel: Kernel, context: Context, growth: float = GROWTH) -> Kernel:
 
 
 def _attempts(before: Measured, context: Context, max_size: float) -> Iterator[Attempt]:
-    """The unroller can only estimate the size of the result, so it tries again if that is too large."""
+    """The unroller can only estimate the size of the result, so it tries again if that is too large.
+    Without unrolling there is no limit: a let only gives a line to work that the input did inside another."""
     moved = context.draft()
     start = unswitched(before.outline, moved)
     outline = before.outline if start is before.kernel else Outline(start)
@@ -39,7 +40,7 @@ def _attempts(before: Measured, context: Context, max_size: float) -> Iterator[A
     allowance = max_size - min(_SET_UP, max_size * _SET_UP_SHARE)
     for last_try in (False, False, False, True):
         unrolls = unroller.choose(0 if last_try else allowance)
-        source, room = (Outline(unroller.unrolled(), outline), max_size) if unrolls else (outline, max(max_size, _TINY))
+        source, room = (Outline(unroller.unrolled(), outline), max_size) if unrolls else (outline, inf)
         found = list(attempts(source, before.limit, _EVERYTHING, context, room))
         allowed = [(result, draft) for result, draft in found if result.size <= room and result.peak <= before.limit]
         for result, draft in allowed:

@@ -257,3 +257,9 @@ def test_a_shared_mask_does_not_hold_a_header_open():
     context = passes.Context()
     passes.optimize(tight, context=context)
     assert sum(remark.done and remark.subject.startswith("mask") for remark in context.remarks) >= 3
+
+
+def test_a_few_long_statements_are_optimised_though_lets_outnumber_them():
+    uses = ", ".join(f"(x ^ {n}) / 7 + i" for n in range(1, 50))
+    before = kernel("param x.s32 in [0, 999]\n" + loop("i", 100, f"use({uses})"))
+    assert j.overhead(passes.optimize(before)) < j.overhead(before) / 4

@@ -154,7 +154,6 @@ def _converts_freely(value: Expr, to: Type) -> bool:
 class Let(Stmt):
     var: Var
     value: Expr = attrs.field(converter=_as_operand)
-    _operands = ("value",)
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.var, Var):
@@ -300,7 +299,6 @@ class Store(Stmt):
     stride: int = attrs.field(default=attrs.Factory(lambda self: self.type.bits // 8, takes_self=True))
     mask: Expr | None = None
     fill: bool = False
-    _operands = ("buffer", "offset", "value", "mask")
 
     def __attrs_post_init__(self) -> None:
         check_place(self.buffer, self.offset)
@@ -346,7 +344,6 @@ class Send(Stmt):
     mask: Expr | None = None
     extra: tuple[Expr | None, ...] = attrs.field(default=(), converter=as_optional_operands)
     suffix: str = ""
-    _operands = ("memory", "address", "data", "mask", "extra")
 
     def __attrs_post_init__(self) -> None:
         own, name = self.message.type, self.message.name
@@ -379,6 +376,13 @@ class Send(Stmt):
     def exprs(self) -> tuple[Expr, ...]:
         return tuple([e for e in (self.memory, self.address, self.data, self.mask, *self.extra) if e is not None])
 
+    def with_exprs(self, exprs: Sequence[Expr]) -> Self:
+        old = self.memory, self.address, self.data, self.mask, *self.extra
+        new: Any = _refilled(old, iter(exprs))
+        if new == old:
+            return self
+        return type(self)(self.message, new[0], new[1], new[2], new[3], new[4:], self.suffix, loc=self.loc)
+
     @property
     def writes(self) -> tuple[Buffer, ...]:
         if self.message.op == "prefetch" or self.data is None:
@@ -405,7 +409,6 @@ class Call(Stmt):
     name: str
     args: tuple[Expr | None, ...] = attrs.field(default=(), converter=as_optional_operands)
     suffix: str = ""
-    _operands = ("args",)
 
     def __attrs_post_init__(self) -> None:
         _check_call_name(self.name, self.suffix)

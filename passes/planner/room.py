@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from jitir.analysis.outline import Place
+
+
+def per_statement(sizes: Mapping[int, int]) -> Any:
+    """Bytes for single statements, in a form that is quick to take and to give back."""
+    import numpy as np
+
+    return np.array([list(sizes), list(sizes.values())], np.int64)
 
 
 class Room:
@@ -20,6 +28,10 @@ class Room:
 
     def take(self, start: int, end: int, size: int) -> None:
         self._free[start : end + 1] -= size
+
+    def take_each(self, sizes: Any, sign: int = 1) -> None:
+        """`sizes` comes from `per_statement`."""
+        self._free[sizes[0]] -= sign * sizes[1]
 
     def refusal(self, start: int, end: int, size: int) -> str:
         at = start + int(self._free[start : end + 1].argmin())

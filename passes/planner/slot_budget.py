@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import heapq
+from collections import Counter
+from typing import Any
 
 from jitir.analysis.registers import nested_ends
 from jitir.ir.target import Target
 from jitir.passes.base import Context
-from jitir.passes.planner.room import Room
+from jitir.passes.planner.room import Room, per_statement
 from jitir.passes.planner.slots import Choice, Option, Slot, header_bytes, header_of, span_of
 from jitir.passes.planner.steps import Step
 from jitir.text.names import FreshNames
@@ -15,25 +17,49 @@ from jitir.text.names import FreshNames
 _NOTHING = Option([], 0)
 
 
-class SlotBudget:
-    """`taken` has the option that each choice got. `reserve` bytes are left for lets, unless a slot is pinned."""
+class Footprints:
+    """What the sends hold for their own headers, and how each option changes that. Every budget shares them."""
 
-    def __init__(
-        self, room: Room, target: Target, sends: list[Step], choices: list[Choice], context: Context, reserve: int
-    ) -> None:
-        self.room, self.target, self.context, self.reserve = room, target, context, reserve
-        room.take(0, sends[-1].nest.path[0].end, reserve)
+    def __init__(self, sends: list[Step], choices: list[Choice], target: Target) -> None:
+        self.target, self.last = target, sends[-1].nest.path[0].end
+        self._own = {send: header_bytes(header_of(send).size, target) for send in sends}
+        self.without_slots = per_statement({send.at: size for send, size in self._own.items()})
+        self._changes: dict[Option, Any] = {}
         fresh = FreshNames(())
         self.names = {choice: fresh(header_of(choice.sends[0]).origin) for choice in choices}
-        self.taken = dict.fromkeys(choices, _NOTHING)
         # Scopes close last in, first out, so a slot is held until those that open inside it have closed.
         spans = {choice: span_of(choice.sends[0], choice.sends[-1]) for choice in choices}
         ordered = sorted(choices, key=lambda choice: (spans[choice][0], -spans[choice][1]))
         ends = nested_ends([spans[choice] for choice in ordered])
-        self._spans = {choice: (spans[choice][0], end) for choice, end in zip(ordered, ends)}
-        for send in sends:
-            room.take(send.at, send.at, self._own_header(send))
-        self._choose(choices)
+        self.spans = {choice: (spans[choice][0], end) for choice, end in zip(ordered, ends)}
+
+    def changes(self, option: Option) -> Any:
+        """A send that reads a slot needs no header, and values that are set apart need a buffer for a while."""
+        if option not in self._changes:
+            sizes = Counter[int]()
+            for slot in option.slots:
+                for visit in slot.visits:
+                    if visit.apart:
+                        sizes.update(
+                            dict.fromkeys(range(visit.send.at, max(s.at for s in visit.riders) + 1), slot.size)
+                        )
+                    for send in visit.riders:
+                        if send not in slot.copied:
+                            sizes[send.at] -= self._own[send]
+            self._changes[option] = per_statement(sizes)
+        return self._changes[option]
+
+
+class SlotBudget:
+    """`taken` has the option that each choice got. `reserve` bytes are left for lets, unless a slot is pinned."""
+
+    def __init__(self, room: Room, footprints: Footprints, context: Context, reserve: int) -> None:
+        self.room, self.footprints, self.context, self.reserve = room, footprints, context, reserve
+        self.names, self._spans = footprints.names, footprints.spans
+        self.taken = dict.fromkeys(self.names, _NOTHING)
+        room.take(0, footprints.last, reserve)
+        room.take_each(footprints.without_slots)
+        self._choose(list(self.names))
 
     @property
     def got_everything(self) -> bool:
@@ -46,21 +72,13 @@ class SlotBudget:
     def slots(self) -> list[tuple[str, Slot]]:
         return [(self.names[choice], slot) for choice, option in self.taken.items() for slot in option.slots]
 
-    def _own_header(self, send: Step) -> int:
-        return header_bytes(header_of(send).size, self.target)
-
     def _bytes(self, option: Option) -> int:
-        return option.held_bytes(self.target)
+        return option.held_bytes(self.footprints.target)
 
     def _apply(self, choice: Choice, option: Option, sign: int) -> None:
-        self.room.take(*self._spans[choice], sign * self._bytes(option))
-        for slot in option.slots:
-            for visit in slot.visits:
-                if visit.apart:
-                    self.room.take(visit.send.at, max(send.at for send in visit.riders), sign * slot.size)
-                for send in visit.riders:
-                    if send not in slot.copied:
-                        self.room.take(send.at, send.at, -sign * self._own_header(send))
+        if option.slots:
+            self.room.take(*self._spans[choice], sign * self._bytes(option))
+            self.room.take_each(self.footprints.changes(option), sign)
 
     def _choose(self, choices: list[Choice]) -> None:
         queue: list[tuple[bool, float, int, int, float]] = []
