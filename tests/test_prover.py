@@ -8,7 +8,7 @@ from helpers import CONV, kernel
 
 import jitir as j
 from jitir.interp.program import Program
-from jitir.interp.samples import named_inputs, realised
+from jitir.interp.samples import named_inputs, realised, samples
 from jitir.ir.expr import postorder
 from jitir.ir.floats import float_to_bits
 from jitir.ir.kernel import Module
@@ -97,6 +97,21 @@ def test_the_verdict_on_mutated_kernels_agrees_with_the_interpreter():
     assert min(verdicts.count(Verdict.PROVED), verdicts.count(Verdict.REFUTED)) >= 10
 
 
+def test_no_input_that_the_interpreter_runs_is_left_out():
+    """The prover skips the inputs on which it thinks that the first kernel has an error."""
+    rng = random.Random(0)
+    for number in range(30):
+        before = KernelMaker(rng.randrange, 3, extra=[KernelMaker.own_send] * (number % 2)).kernel()
+        *_, sample = samples(Program(before), 1 + number % 5, number)
+        marker = j.Call("here")
+        for var in before.scalars:
+            marker = j.If(var.eq(j.Imm(sample[var.name], var.type)), marker)
+        after = before.with_body(j.Seq([before.body, marker]))
+        if j.check(before, after, inputs=[sample]).difference:
+            proof = prove(before, after, samples=0, seconds=0.5)
+            assert not proof and "error on every input" not in proof.reason, f"{sample}\n{before}"
+
+
 def test_a_difference_on_one_value_of_32_bits_is_found_where_sampling_misses_it(cli, tmp_path):
     for name, body in (("a", "use(x * 3)"), ("b", "use(x * 40503 + 7 == 1234567891 ? 0 : x * 3)")):
         (tmp_path / name).write_text(j.to_text(kernel(f"param x.s32\n{body}")))
@@ -109,6 +124,9 @@ def test_a_difference_on_one_value_of_32_bits_is_found_where_sampling_misses_it(
 SEND = "load.owordx2(out, h, d, {})"
 OWN = "d.s32(0) = 1\nload.lanes.s32x2(out, (0, {}), d, x != 77777)\nuse(d)"
 ATOMIC = "d.s32(0) = x\natomic_add.lanes.s32x2(out, (0, 8), d, x == 54321)\n"
+BEFORE_VIEW = (
+    "alloc s[64] slm of s32\nview v.s32 = s[4] sizes (8)\nh.s32(0) = n * 4 - 4\nload.lanes.s32(v, h, d, (nil))"
+)
 DIFFERENT = {
     "a rare trip": ("for (i = 0; i < n; i += 1) {\nuse(i)\n}", "for (i = 0; i < min(n, 4); i += 1) {\nuse(i)\n}"),
     "one more event": ("use(1)", "use(1)\nif (x == 99999) {\nuse(1)\n}"),
@@ -129,6 +147,7 @@ DIFFERENT = {
     "the address of a lane": (OWN.format("x"), OWN.format("x == 54321 ? 0 : x")),
     "a fill with no lanes": (OWN.format(0), OWN.format(0).replace("s32x2(", "s32x2.nofill(")),
     "an atomic": (ATOMIC + "use(out.s32(0))", "old.s32 = out.s32(0)\n" + ATOMIC + "use(old)"),
+    "an offset before a view": (BEFORE_VIEW, BEFORE_VIEW + "\nif (n == 0) {\nuse(1)\n}"),
     "a byte of data": ("d.s32(3) = x\nuse(d)", "d.s32(3) = x == 54321 ? x + 256 : x\nuse(d)"),
     "data at a computed place": ("d[n * 4].s32<4> = 1\nuse(d)", "d[min(n, 4) * 4].s32<4> = 1\nuse(d)"),
     "memory contents": ("use(out.s32(0))", "use(out.s32(0) == 54321 ? 0 : out.s32(0))"),

@@ -230,7 +230,8 @@ class Machine:
 
 
 def _slot_type(send: Send) -> Type:
-    return (u64 if send.slot_bytes == 8 else u32).x(send.message.slots)
+    narrow = s32 if send.message.type else u32  # An offset from a view of SLM may be negative.
+    return (u64 if send.slot_bytes == 8 else narrow).x(send.message.slots)
 
 
 def _access(op: str, memory: Memory, type_: Type, enabled: Lanes, offsets: Lanes, data: Lanes) -> Event:

@@ -57,7 +57,7 @@ class KernelMaker(ExprMaker):
         self.loops = 0  # Around the current statement. Inner ones are short, so that a kernel runs quickly.
         self.out, self.src = Buffer("out", 0, Space.GLOBAL), Buffer("src", 0, Space.GLOBAL)
         self.table = Buffer("table", 0, Space.GLOBAL, s32)
-        self.slm, self.data = Buffer("slm", 1024, Space.SLM), Buffer("data", _DATA_BYTES)
+        self.slm, self.data = Buffer("slm", 1024, Space.SLM, s32), Buffer("data", _DATA_BYTES)
         self.counters: list[Buffer] = []
         self.headers: list[Buffer] = []
         self.addresses: list[Expr] = []
@@ -181,7 +181,7 @@ class KernelMaker(ExprMaker):
         return [Store(self.out, offset, value, mask=mask, fill=self.chance(3))]
 
     def data_work(self) -> list[Stmt]:
-        kind = self.choose(7)
+        kind = self.choose(5)
         if kind == 0:
             return [Call("mul", [Ptr(self.data, 0), self.leaf()], self.pick(("", "{Atomic}")))]
         if kind == 1:
@@ -192,10 +192,24 @@ class KernelMaker(ExprMaker):
         if kind == 3:
             shared = self.pick((self.slm, self.src))
             return [Call("barrier"), Store(self.out, 0, Load(s32, shared) + cast(s32, self.index(0)))]
-        if kind == 4:
-            return self._table_lookup()
-        message = lanes_message(self.pick(("load", "store", "atomic_add")), s32.x(8), fills=not self.chance(3))
-        return [Send(message, self.src, cast(s32.x(8), self.lanes(8)), self.data, self.optional_mask(8))]
+        return self._table_lookup()
+
+    def own_send(self) -> list[Stmt]:
+        """One that moves data. In SLM it goes through a view, from which an offset may be negative."""
+        op = self.pick(("load", "store", "atomic_add", "load", "atomic_max"))
+        message = lanes_message(op, s32.x(8), fills=not self.chance(3))
+        stmts: list[Stmt] = []
+        memory, offsets = self.src, cast(s32.x(8), self.lanes(8))
+        if self.chance(3):
+            memory = Buffer(self.name("tile"), 0, Space.SLM, s32)
+            stmts.append(View(memory, self.slm, 4, [64]))
+            offsets = (offsets % 64 - 4) * 4
+        if "headers" in self.features and self.chance(3):
+            header = Buffer(self.name("h"), 64)
+            base = broadcast(Cast(u64, memory) if memory is self.src else 0, 8)
+            stmts += [Alloc(header), Store(header, 0, base + offsets)]
+            offsets = header
+        return [*stmts, Send(message, memory, offsets, self.data, self.optional_mask(8))]
 
     def _table_lookup(self) -> list[Stmt]:
         """A load that is in bounds only under its guard, or through a view."""
@@ -397,6 +411,7 @@ _FLAT: list[tuple[str | None, StatementMaker]] = [
     (None, KernelMaker.store),
     (None, KernelMaker.let),
     ("memory", KernelMaker.stale_load),
+    ("memory", KernelMaker.own_send),
     ("floats", KernelMaker.float_store),
 ]
 _NESTED: list[tuple[str, StatementMaker]] = [
