@@ -102,6 +102,16 @@ def test_several_jobs_run_the_same_cases(cli, folder):
     assert alone.splitlines()[:2] == together.splitlines()[:2] and "45 kernels" in together
 
 
+def test_a_dask_cluster_runs_the_same_cases(cli, folder):
+    distributed = pytest.importorskip("distributed", reason="it needs the extra `dask`")
+    words = "fuzz", "--passes", "mine:DropMasks", "--cases", 25
+    with distributed.LocalCluster(
+        n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    ) as cluster:
+        status, out, _ = cli(*words, "--scheduler", cluster.scheduler_address)
+    assert status == 1 and out.splitlines()[-3] == cli(*words)[1].splitlines()[-3]
+
+
 def test_kernels_of_a_folder_are_mutated(cli, folder):
     shutil.copy(CONV, folder)
     (folder / "broken.jir").write_text("jitir 1\nnonsense")

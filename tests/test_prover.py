@@ -9,6 +9,7 @@ from helpers import CONV, kernel
 import jitir as j
 from jitir.interp.program import Program
 from jitir.interp.samples import named_inputs, realised, samples
+from jitir.ir import intrinsics
 from jitir.ir.expr import postorder
 from jitir.ir.floats import float_to_bits
 from jitir.ir.kernel import Module
@@ -182,6 +183,14 @@ def test_a_difference_is_refuted_with_inputs_that_the_interpreter_confirms(name)
 @pytest.mark.parametrize("name", SAME)
 def test_other_ways_to_the_same_events_are_proved(name):
     assert verdict(*SAME[name])
+
+
+def test_a_call_with_a_meaning_must_keep_its_types_and_extents(monkeypatch):
+    monkeypatch.setitem(intrinsics._INTRINSICS, "known", j.Intrinsic("known", run=lambda thread, *args: None))
+    view = "param a.f32[9]\nview v.f32 = a[0] sizes ({})\nknown(v)"
+    assert not verdict("known(n)", "known(s64(n))")
+    assert not verdict(view.format(4), view.format(5), head="")
+    assert verdict(view.format(4), view.format("2 + 2"), head="")
 
 
 def test_another_launch_is_a_difference():

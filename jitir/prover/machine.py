@@ -9,11 +9,12 @@ from jitir.ir.atomics import ATOMICS, atomic_operation
 from jitir.ir.expr import Buffer, Dim, Expr, Imm, Load, Ptr, Space, buffer_of, offset_of, postorder
 from jitir.ir.intrinsics import intrinsic_named
 from jitir.ir.kernel import Kernel
+from jitir.ir.shapes import dense_strides
 from jitir.ir.stmt import Alloc, Call, For, If, Let, Send, Seq, StmtGroup, Store, Switch, View
 from jitir.ir.types import Type, ptr, s32, s64, u32, u64
 from jitir.ir.walk import let_value, statements
 from jitir.prover.events import Event
-from jitir.prover.memory import Memory, Pointer, dense_strides, elements_spanned
+from jitir.prover.memory import Memory, Pointer, elements_spanned
 from jitir.prover.operators import Lanes, Require, computed, converted, spread
 from jitir.prover.paths import GaveUp, Path
 from jitir.prover.terms import FALSE, TRUE, Term, all_of, any_of, at_least, choice, constant, equal, implies
@@ -114,7 +115,7 @@ class Machine:
         base, (offset, *extents) = self._evaluate(stmt.parent), (self._evaluate(e)[0] for e in stmt.exprs[1:])
         rank, width = stmt.buffer.rank, stmt.buffer.elem.size if stmt.buffer.elem else 1
         shape = tuple(extents[:rank])
-        strides = tuple(extents[rank:]) or dense_strides(shape)
+        strides = tuple(extents[rank:]) or tuple([TRUE * stride for stride in dense_strides(shape)])
         start, length = base.offset + offset * width, elements_spanned(shape, strides) * width
         self._require(all_of(at_least(term, 0) for term in (offset, *shape, *strides)))
         self._require(all_of(at_least(-term, -s32.hi) for term in shape + strides))
@@ -171,6 +172,7 @@ class Machine:
         head: list[Hashable] = [name, stmt.suffix]
         values: list[Term] = []
         places: dict[Memory, int] = {}
+        modelled = intrinsic_named(name).run is not None  # Then its meaning may depend on types and extents too.
         for position, arg in enumerate(args):
             if arg is None:
                 continue
@@ -178,10 +180,10 @@ class Machine:
             if isinstance(value, Pointer):
                 head.append((position, value.memory.name, places.setdefault(value.memory, len(places))))
                 values.append(value.offset)
-                if intrinsic_named(name).run and buffer_of(arg).elem:  # Its meaning may read the extents.
+                if modelled and buffer_of(arg).elem:
                     values += value.shape + value.strides
             else:
-                head.append((position, _kind(arg.type)))
+                head.append((position, arg.type if modelled else _kind(arg.type)))
                 values += value
         written = {places[memory]: memory for memory in (self._values[buffer].memory for buffer in stmt.writes)}
         return Event(tuple(head), values=[(TRUE, value) for value in values], reads=list(places), overwrites=written)

@@ -137,13 +137,6 @@ class Pointer:
         return enabled
 
 
-def dense_strides(shape: Lanes) -> Lanes:
-    strides = [TRUE]
-    for size in reversed(shape[1:]):
-        strides.insert(0, strides[0] * size)
-    return tuple(strides)
-
-
 def elements_spanned(shape: Lanes, strides: Lanes) -> Term:
     last = sum(((size - 1) * stride for size, stride in zip(shape, strides)), FALSE)
     return choice(all_of(at_least(size, 1) for size in shape), last + 1, FALSE)
