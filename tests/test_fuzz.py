@@ -105,9 +105,8 @@ def test_several_jobs_run_the_same_cases(cli, folder):
 def test_a_dask_cluster_runs_the_same_cases(cli, folder):
     distributed = pytest.importorskip("distributed", reason="it needs the extra `dask`")
     words = "fuzz", "--passes", "mine:DropMasks", "--cases", 25
-    with distributed.LocalCluster(
-        n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-    ) as cluster:
+    local = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **local) as cluster:
         status, out, _ = cli(*words, "--scheduler", cluster.scheduler_address)
     assert status == 1 and out.splitlines()[-3] == cli(*words)[1].splitlines()[-3]
 
