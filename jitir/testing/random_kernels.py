@@ -326,6 +326,17 @@ class KernelMaker(ExprMaker):
     def guarded_loop(self) -> list[Stmt]:
         return self.loop(guarded=True) if "loops" in self.features and self.depth < _MAX_DEPTH else self.store()
 
+    def masked_group(self) -> list[Stmt]:
+        """A labelled loop of sends whose masks share a part that does not change in it."""
+        if not self.features >= {"groups", "loops", "masks"}:
+            return self.store()
+        shared, counter = self.mask(8), Var(self.name("i"), s32)
+        with self.scope():
+            self.values += [counter] * 2
+            masks = [shared & self.mask(8, 0) if self.choose(2) else shared for _ in range(1 + self.choose(3))]
+            sends = [self.send(".dwordx8", self.lanes(8, 0), mask) for mask in masks]
+        return [StmtGroup("compute_loop", For(counter, 0, self.pick((3, 2, 4)), 1, sends))]
+
     def _condition(self) -> Expr:
         """A scalar, or else a vector whose lanes agree, as oneDNN writes a guard."""
         if self.chance(4):

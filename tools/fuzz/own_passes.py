@@ -11,6 +11,6 @@ _SPLIT = {"split": ("on", "off")}
 extend("plan", options=_GROWTH)
 extend("unroll", options=_GROWTH)
 extend("hoist-masks", options=_SPLIT)
-extend("hoist-send-masks", options=_SPLIT | {"label": ("compute_loop",)})
-extend("unswitch", statements=[KernelMaker.guarded_loop])
+extend("hoist-send-masks", statements=[KernelMaker.masked_group], options=_SPLIT | {"label": ("compute_loop",)})
+extend("unswitch", statements=[KernelMaker.guarded_loop] * 3)
 extend("lower-sends", statements=[KernelMaker.own_send])
