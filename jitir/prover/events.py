@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any
 
 import attrs
 
@@ -20,7 +21,7 @@ class Event:
     mask: Lanes = (TRUE,)
     values: Sequence[tuple[Term, Term]] = ()  # Each with the truth under which it counts.
     reads: Sequence[Memory] = ()
-    overwrites: Mapping[Hashable, Memory] = attrs.Factory(dict)  # Under keys that a matching event shares.
+    overwrites: Mapping[Any, Memory] = attrs.Factory(dict)  # Under keys that a matching event shares.
 
     def resembles(self, other: Event) -> bool:
         shapes = [(each.head, len(each.values), len(each.reads)) for each in (self, other)]
@@ -37,6 +38,13 @@ class Event:
             yield implies(counts, equal(mine, theirs))
         for memory, other_memory in zip(self.reads, other.reads):
             yield from memory.agreement(other_memory)
+
+    def adopt(self, other: Event) -> None:
+        """Take over the terms of an event whose agreement with this one must be proved anyway.
+
+        What the two go on to load is then the same term, so the solver is never asked about tensor data.
+        """
+        self.mask, self.values = other.mask, other.values
 
     def take_place(self, guard: Term, number: int) -> None:
         """The same event after the same events leaves the same contents, whatever they are."""

@@ -54,9 +54,10 @@ class KernelMaker(ExprMaker):
         super().__init__(choose, features)
         self.left = size
         self.depth = self.count = 0
+        self.loops = 0  # Around the current statement. Inner ones are short, so that a kernel runs quickly.
         self.out, self.src = Buffer("out", 0, Space.GLOBAL), Buffer("src", 0, Space.GLOBAL)
         self.table = Buffer("table", 0, Space.GLOBAL, s32)
-        self.slm, self.data = Buffer("slm", 1024, Space.SLM), Buffer("data", _DATA_BYTES)
+        self.slm, self.data = Buffer("slm", 1024, Space.SLM, s32), Buffer("data", _DATA_BYTES)
         self.counters: list[Buffer] = []
         self.headers: list[Buffer] = []
         self.addresses: list[Expr] = []
@@ -180,7 +181,7 @@ class KernelMaker(ExprMaker):
         return [Store(self.out, offset, value, mask=mask, fill=self.chance(3))]
 
     def data_work(self) -> list[Stmt]:
-        kind = self.choose(7)
+        kind = self.choose(5)
         if kind == 0:
             return [Call("mul", [Ptr(self.data, 0), self.leaf()], self.pick(("", "{Atomic}")))]
         if kind == 1:
@@ -191,10 +192,24 @@ class KernelMaker(ExprMaker):
         if kind == 3:
             shared = self.pick((self.slm, self.src))
             return [Call("barrier"), Store(self.out, 0, Load(s32, shared) + cast(s32, self.index(0)))]
-        if kind == 4:
-            return self._table_lookup()
-        message = lanes_message(self.pick(("load", "store", "atomic_add")), s32.x(8), fills=not self.chance(3))
-        return [Send(message, self.src, cast(s32.x(8), self.lanes(8)), self.data, self.optional_mask(8))]
+        return self._table_lookup()
+
+    def own_send(self) -> list[Stmt]:
+        """One that moves data. In SLM it goes through a view, from which an offset may be negative."""
+        op = self.pick(("load", "store", "atomic_add", "load", "atomic_max"))
+        message = lanes_message(op, s32.x(8), fills=not self.chance(3))
+        stmts: list[Stmt] = []
+        memory, offsets = self.src, cast(s32.x(8), self.lanes(8))
+        if self.chance(3):
+            memory = Buffer(self.name("tile"), 0, Space.SLM, s32)
+            stmts.append(View(memory, self.slm, 4, [64]))
+            offsets = (offsets % 64 - 4) * 4
+        if "headers" in self.features and self.chance(3):
+            header = Buffer(self.name("h"), 64)
+            base = broadcast(Cast(u64, memory) if memory is self.src else 0, 8)
+            stmts += [Alloc(header), Store(header, 0, base + offsets)]
+            offsets = header
+        return [*stmts, Send(message, memory, offsets, self.data, self.optional_mask(8))]
 
     def _table_lookup(self) -> list[Stmt]:
         """A load that is in bounds only under its guard, or through a view."""
@@ -212,7 +227,7 @@ class KernelMaker(ExprMaker):
         if self.addresses and self.choose(3):
             return self.pick(self.addresses) + self.pick((64, 0, 1024, -256))
         base = Cast(u64, self.src)
-        offset = self.index()
+        offset = Cast(s64, self.index()) if self.chance(5) else self.index()
         self.addresses.append(base + offset + self.index(0) if self.choose(2) else offset + base)
         return cast(u64, self.addresses[-1])
 
@@ -293,7 +308,7 @@ class KernelMaker(ExprMaker):
         kind = self.choose(8)
         counter = Var(self.name("i"), self.pick((s32, s64, u16)) if self.chance(6) else s32)
         init: Expr | int = self.pick((0, 0, 1, -2)) if counter.type.signed else 0
-        bound: Expr | int = self.pick((3, 2, 4, 7, 1, 0))
+        bound: Expr | int = self.pick((2, 3, 1, 0) if self.loops else (3, 2, 4, 7, 1, 0))
         if kind in (5, 6):
             bound = cast(s32, self.leaf()) % 4
         elif kind == 7:
@@ -303,11 +318,24 @@ class KernelMaker(ExprMaker):
             self.values += [counter] * 3
             if kind == 6 and isinstance(bound, Expr) and init == 0 and not bound.summary & LOADS:
                 self.values += [12 // bound] * 2  # It would fail only where the loop is empty.
+            self.loops += 1
             body = self.block() if guard is None else self._guarded(guard)
+            self.loops -= 1
             return [For(counter, init, bound, self.pick((1, 1, 2, 3)), body)]
 
     def guarded_loop(self) -> list[Stmt]:
         return self.loop(guarded=True) if "loops" in self.features and self.depth < _MAX_DEPTH else self.store()
+
+    def masked_group(self) -> list[Stmt]:
+        """A labelled loop of sends whose masks share a part that does not change in it."""
+        if not self.features >= {"groups", "loops", "masks"}:
+            return self.store()
+        shared, counter = self.mask(8), Var(self.name("i"), s32)
+        with self.scope():
+            self.values += [counter] * 2
+            masks = [shared & self.mask(8, 0) if self.choose(2) else shared for _ in range(1 + self.choose(3))]
+            sends = [self.send(".dwordx8", self.lanes(8, 0), mask) for mask in masks]
+        return [StmtGroup("compute_loop", For(counter, 0, self.pick((3, 2, 4)), 1, sends))]
 
     def _condition(self) -> Expr:
         """A scalar, or else a vector whose lanes agree, as oneDNN writes a guard."""
@@ -343,7 +371,8 @@ class KernelMaker(ExprMaker):
             body.append(self.send(name, header, mask, memory))
             if self.chance(4):
                 body.append(Call("mul", [Ptr(self.data, 0)]))
-        return [For(counter, self.pick((0, 0, 2)), self.pick((9, 6, 13, 17)), self.pick((1, 1, 2)), body)]
+        bound = self.pick((4, 5) if self.loops else (9, 6, 13, 17))
+        return [For(counter, self.pick((0, 0, 2)), bound, self.pick((1, 1, 2)), body)]
 
     def _edge_mask(self, counter: Var, lanes: int) -> Expr:
         """A bounds check that moves with the counter, and a condition that does not."""
@@ -393,6 +422,7 @@ _FLAT: list[tuple[str | None, StatementMaker]] = [
     (None, KernelMaker.store),
     (None, KernelMaker.let),
     ("memory", KernelMaker.stale_load),
+    ("memory", KernelMaker.own_send),
     ("floats", KernelMaker.float_store),
 ]
 _NESTED: list[tuple[str, StatementMaker]] = [
