@@ -99,6 +99,7 @@ def test_operators_bind_as_in_c(text, expected):
         ("alloc b[99999999999]", "the limit is"),
         ("target Xe9", "unknown target Xe9"),
         ("what is this", "not a statement"),
+        ("for (i = 0; i < 9; i += 1) { oops", "must end with"),
     ],
 )
 def test_bad_text_names_file_line_and_cause(line, cause):

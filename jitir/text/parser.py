@@ -67,6 +67,7 @@ _FOR = _rule(
     + rf"(.*)\) (?:\[unroll: ({_INT})\] )?\{{"
 )
 _BRANCH = _rule(r"(if|switch) \((.*)\) \{")
+_OPENS_BLOCK = _rule(r"(for|if|switch) \(.*")
 _ELSE = _rule(r"\} else \{")
 _CASE = _rule(rf"case~(-?{_INT}) \{{")
 _GROUP = _rule(r"(\w+) \{")
@@ -210,6 +211,8 @@ class KernelParser:
             return self.alloc(match)
         if line.split(None, 1)[0] in ("param", "target", "threads", "grid", "view", "launch") or line[0] == "$":
             return self.jitir_line(line)
+        if match := _OPENS_BLOCK(line):
+            raise ParseError(f"this {match[1]} must end with '{{', but it ends with {line[-20:]!r}")
         assignment = _ASSIGNMENT.search(line)
         if (match := _CALL(line)) and not (assignment and assignment.start() > match.end(1)):
             return self.call(match[1], self.exprs(match[2]), match[3] or "")
