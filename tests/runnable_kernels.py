@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import jitir as j
 from jitir.ir.expr import cast
 from jitir.ir.ops import COMPARES, Op
-from jitir.testing.random_exprs import INT_TYPES
+from jitir.testing.random_exprs import FEATURES, INT_TYPES
 from jitir.testing.random_kernels import KernelMaker
 
 FLOAT_TYPES = (j.f32, j.f16, j.bf16, j.f64)
@@ -25,6 +25,12 @@ def without_nan(value):
 class RunnableMaker(KernelMaker):
     """Each thread has its own part of `out`, so there is no race."""
 
+    def __init__(self, choose, size):
+        super().__init__(choose, size, FEATURES - {"dags"})
+        own = RunnableMaker
+        self._flat = [own.store, own.let, own.any_let, own.counter, own.data_work, own.scattered_send, own.shared_work]
+        self._nested = [own.loop, own.loop, own.group, own.branch]
+
     def kernel(self):
         self.threads = self.pick((1, THREADS))
         self.slots, self.is_uniform = 0, True
@@ -39,7 +45,7 @@ class RunnableMaker(KernelMaker):
         self.values += [j.thread_id(0), j.group_id(0), *(param.symbol for param in inputs)]
         start = [j.Alloc(self.slm), j.Alloc(self.data), j.Store(self.data, 0, j.Load(j.u8.x(128), self.src))]
         self.readable += [self.data]
-        body = [*start, *self.block(0, self.left), self.kept(j.Load(j.u8.x(64), self.data))]
+        body = [*start, *self.block(self.left), self.kept(j.Load(j.u8.x(64), self.data))]
         buffers = [j.Param(buffer, align=self.pick((8, 1))) for buffer in (self.out, self.src)]
         params = [*inputs, *buffers, j.Param(self.tally, align=8)]
         return j.Kernel("random", params, body, threads=(self.threads, 1, 1), grid=(GROUPS, 1, 1))
@@ -98,9 +104,10 @@ class RunnableMaker(KernelMaker):
         type_ = self.any_type()
         return [self.kept(self.value(type_), self.optional_mask(type_.lanes))]
 
-    sends_2d = store
+    def _use(self, value):
+        return [self.kept(j.select(value, 1, 0) if value.type.is_bool else value)]
 
-    def moving_header(self):
+    def any_let(self):
         value = self.value(self.any_type())
         self.values.append(j.Var(self.name("v"), value.type))
         return [j.Let(self.values[-1], value), self.kept(self.values[-1])]
@@ -127,7 +134,7 @@ class RunnableMaker(KernelMaker):
         message = j.lanes_message(op, type_, fills=not self.chance(3))
         return [j.Send(message, memory, offsets, j.Ptr(self.data, self.offset(48)), mask)]
 
-    def block_sends(self):
+    def shared_work(self):
         return self.exchange() if self.is_uniform and self.choose(2) else self.atomic()
 
     def atomic(self):
@@ -144,20 +151,20 @@ class RunnableMaker(KernelMaker):
         read = j.Send(j.lanes_message("load", type_), self.slm, neighbour * 64 + lanes, self.data)
         return [write, j.Call("barrier"), read, j.Call("barrier")]
 
-    def loop(self, depth):
+    def loop(self):
         if self.choose(2):
-            return self._diverging(super().loop, depth)
+            return self._diverging(super().loop)
         counter = j.Var(self.name("i"), self.pick((j.s32, j.u8, j.s64)))
         with self.scope():
             self.values += [counter] * 2
-            return [j.For(counter, 0, 2 + j.group_id(0), 1, self.block(depth))]
+            return [j.For(counter, 0, 2 + j.group_id(0), 1, self.block())]
 
-    def branch(self, depth):
-        return self._diverging(super().branch, depth)
+    def branch(self):
+        return self._diverging(super().branch)
 
-    def _diverging(self, make, depth):
+    def _diverging(self, make):
         before, self.is_uniform = self.is_uniform, self.threads == 1
-        made = make(depth)
+        made = make()
         self.is_uniform = before
         return made
 

@@ -211,6 +211,16 @@ def test_what_cannot_be_settled_is_unknown():
     assert "error on every input" in verdict("use(1 / (n / 9))", "use(5)").reason
 
 
+def test_a_huge_loop_or_expression_ends_at_the_time_limit():
+    huge = "for (i = 0; i < 2147483647; i += 1) {{\n{}\n}}\nuse(x)"
+    for first, second in [
+        (huge.format("use(i * x)"), huge.format("use(x * i)")),
+        ("use(x)", huge.format("")),  # The interpreter's step limit refutes nothing.
+        (f"use({'(' * 20_000}x{' * x + 1)' * 20_000})",) * 2,
+    ]:
+        assert "out of time" in prove(kernel(HEAD + first), kernel(HEAD + second), seconds=0.2, samples=1).reason
+
+
 def test_a_solver_that_runs_out_of_time_proves_nothing(cli, tmp_path):
     """Only the two 31-bit factors of this number tell the kernels apart."""
     head = "param a.u64 in [2, 4294967295]\nparam b.u64 in [2, 4294967295]\n"

@@ -17,6 +17,7 @@ from jitir.ir.kernel import Kernel
 
 SAMPLES = 12
 CHECK_STEPS = 1_000_000
+_STEPS_AFTER_A_CUT = 20_000  # For each sample after one that was cut short, so that an endless loop costs little.
 
 
 @attrs.define
@@ -27,8 +28,9 @@ class CheckResult:
     sample: Sample | None = None  # The inputs that show the difference.
     compared: int = 0  # Samples that both kernels ran to the end.
     truncated: int = 0  # Samples that were too long, and were compared as far as they ran.
-    failed: int = 0  # Samples on which the first kernel has an error, so that the second may do anything.
+    failed: int = 0  # Samples on which the first kernel has an error, or that were cut short before any event.
     failure: str | None = None  # The first of those errors.
+    outlasted: bool = False  # The difference is only that the second kernel ran into the step limit.
 
     def __bool__(self) -> bool:
         return self.difference is None and self.compared + self.truncated > 0
@@ -68,24 +70,31 @@ def check(
         result.difference = "the kernels declare different threads, or only one declares a grid"
         return result
     given = None if inputs is None else [validated(before, sample, names) for sample in inputs]
+    limit = max_steps
     for sample in samples(first, count, seed, names) if given is None else given:
-        old = _Run(first, sample, names, max_steps, crowded=True)
+        old = _Run(first, sample, names, limit, crowded=True)
         if old.failed and old.waited:  # It may rely on what it left in shared memory.
-            old = _Run(first, sample, names, max_steps, crowded=False)
+            old = _Run(first, sample, names, limit, crowded=False)
         if old.failed:
             result.failed, result.failure = result.failed + 1, result.failure or str(old.error)
             continue
         too_long = old.error is not None
         # A rewrite may run more statements than its input, so the second kernel gets more room.
-        new = _Run(second, sample, other_names, max_steps if too_long else max_steps + 8 * old.steps, old.crowded)
+        new = _Run(second, sample, other_names, limit if too_long else max_steps + 8 * old.steps, old.crowded)
         found = _difference(old, new, too_long or new.error is not None)
         if found is None and new.error and not too_long:
-            found = f"only the second kernel fails: {new.error}"
+            found, result.outlasted = f"only the second kernel fails: {new.error}", not new.failed
         if found := found or _other_grid(first, second, sample, names, other_names):
             result.difference, result.sample = f"{found}\n  with {_shown(sample, names)}", sample
             return result
-        result.truncated += too_long
-        result.compared += not too_long
+        if not too_long:
+            result.compared += 1
+            continue
+        limit = min(max_steps, _STEPS_AFTER_A_CUT)
+        if old.events and new.events:
+            result.truncated += 1
+        else:
+            result.failed, result.failure = result.failed + 1, result.failure or f"{old.error}; no event was compared"
     return result
 
 

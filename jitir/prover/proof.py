@@ -19,7 +19,7 @@ _SAMPLES, _SAMPLE_STEPS = 3, 100_000
 _DOUBTS = 8  # Counterexamples that the interpreter may turn down before the search ends.
 _UNCONFIRMED = (
     "the solver sees a difference that the interpreter does not confirm; "
-    "it may rest on the values of floats, or on what a call leaves in a buffer"
+    "it may rest on the values of floats, on what a call leaves in a buffer, or on a very long run"
 )
 _NO_LAUNCH = ", if the second kernel is launched as the first declares"
 
@@ -61,15 +61,17 @@ def prove(before: Kernel, after: Kernel, *, seconds: float = SECONDS, samples: i
 
     if not 0 < seconds <= _MAX_SECONDS:
         raise UsageError(f"the time for a proof must be more than 0 and at most {_MAX_SECONDS} s, got {seconds:g}")
+    if after is before:
+        return Proof(Verdict.PROVED, "the kernel is unchanged")
     solver = Solver(seconds)
     sampled = check(before, after, count=samples, max_steps=_SAMPLE_STEPS)
-    if sampled.difference:
+    if sampled.difference and not sampled.outlasted:
         return Proof(Verdict.REFUTED, sampled.difference, sampled.sample)
     comparison, doubts = Comparison(before, after, solver), 0
     try:
         for sample in itertools.islice(comparison.counterexamples(), _DOUBTS):
             confirmed = check(before, after, inputs=[sample])
-            if confirmed.difference:
+            if confirmed.difference and not confirmed.outlasted:
                 return Proof(Verdict.REFUTED, confirmed.difference, confirmed.sample)
             doubts += 1
     except GaveUp as error:
