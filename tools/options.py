@@ -82,7 +82,11 @@ def load_module(path: str, args: argparse.Namespace) -> Module:
 
 
 def load_kernel(path: str, args: argparse.Namespace) -> Kernel:
-    kernels = load_module(path, args).kernels
+    return only_kernel(load_module(path, args), path)
+
+
+def only_kernel(module: Module, path: str) -> Kernel:
+    kernels = module.kernels
     if len(kernels) > 1:
         raise UsageError(f"{path} holds {len(kernels)} kernels; pick one with --kernel N")
     return kernels[0]

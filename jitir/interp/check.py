@@ -7,13 +7,15 @@ from collections.abc import Iterable
 import attrs
 import numpy as np
 
-from jitir.errors import RunError, StepLimitError
+from jitir.analysis.groups import group_vars
+from jitir.errors import RunError, StepLimitError, UsageError
 from jitir.interp.memory import Memory
+from jitir.interp.outputs import WholeProgram, outcome_difference
 from jitir.interp.program import Program
 from jitir.interp.samples import Sample, named_inputs, realised, samples, validated
 from jitir.interp.thread import Thread
-from jitir.ir.expr import GRID_VARS, Buffer, Expr, Space, Symbol
-from jitir.ir.kernel import Kernel
+from jitir.ir.expr import GRID_VARS, ONE, Buffer, Expr, Space, Symbol
+from jitir.ir.kernel import Kernel, Module
 
 SAMPLES = 12
 CHECK_STEPS = 1_000_000
@@ -31,6 +33,7 @@ class CheckResult:
     failed: int = 0  # Samples on which the first kernel has an error, or that were cut short before any event.
     failure: str | None = None  # The first of those errors.
     outlasted: bool = False  # The difference is only that the second kernel ran into the step limit.
+    compares: str = "events"
 
     def __bool__(self) -> bool:
         return self.difference is None and self.compared + self.truncated > 0
@@ -42,12 +45,12 @@ class CheckResult:
             return f"nothing was compared: the first kernel fails on every sample ({self.failure})"
         notes = f", {self.truncated} of them cut short at the step limit" * bool(self.truncated)
         notes += f"; {self.failed} more skipped, where the first kernel fails ({self.failure})" * bool(self.failed)
-        return f"same events on {self.compared + self.truncated} sampled inputs{notes} (a sample, not a proof)"
+        return f"same {self.compares} on {self.compared + self.truncated} sampled inputs{notes} (a sample, not a proof)"
 
 
 def check(
-    before: Kernel,
-    after: Kernel,
+    before: Kernel | Module,
+    after: Kernel | Module,
     *,
     seed: int = 0,
     count: int = SAMPLES,
@@ -56,8 +59,13 @@ def check(
 ) -> CheckResult:
     """Run one thread of each kernel on `count` sampled inputs, or on the given ones, and compare the events.
 
-    Inputs are matched by name, and drawn from the ranges of `before`.
+    Inputs are matched by name, and drawn from the ranges of `before`. Two modules are run whole and compared
+    by their outputs, and so is a kernel of one group with one that deals its work to a grid.
     """
+    if isinstance(before, Module) or isinstance(after, Module) or is_dealt_out(before, after):
+        if inputs is not None:
+            raise UsageError("inputs can be given only where one thread of each kernel is compared")
+        return _check_outputs(WholeProgram(before), WholeProgram(after), seed, count, max_steps)
     first, second = Program(before), Program(after)
     names, other_names = named_inputs(before), named_inputs(after)
     names |= {name: symbol for name, symbol in other_names.items() if symbol in GRID_VARS and name not in names}
@@ -95,6 +103,38 @@ def check(
             result.truncated += 1
         else:
             result.failed, result.failure = result.failed + 1, result.failure or f"{old.error}; no event was compared"
+    return result
+
+
+def is_dealt_out(before: Kernel, after: Kernel) -> bool:
+    """Whether the first kernel is written for one group, and the second declares a grid of its own."""
+    if not after.grid or before.grid not in ((), (ONE,) * 3) or before.threads != after.threads or group_vars(before):
+        return False
+    return after.grid != before.grid or bool(group_vars(after))
+
+
+def _check_outputs(first: WholeProgram, second: WholeProgram, seed: int, count: int, max_steps: int) -> CheckResult:
+    result, names = CheckResult(compares="outputs"), named_inputs(first.head)
+    if first.parameter_kinds != second.parameter_kinds:
+        result.difference = "the programs take different parameters"
+        return result
+    room = max_steps
+    for sample in first.samples(count, seed):
+        try:
+            old = first.run(first.arguments(sample), room)
+        except RunError as error:
+            result.failed, result.failure = result.failed + 1, result.failure or str(error)
+            if isinstance(error, StepLimitError):  # Half a run shows nothing, so do not spend as much again.
+                room //= 4
+            continue
+        try:
+            found = outcome_difference(old, second.run(first.arguments(sample), max_steps + 8 * old.steps))
+        except RunError as error:
+            found = f"only the second program fails: {error}"
+        if found:
+            result.difference, result.sample = f"{found}\n  with {_shown(sample, names)}", sample
+            return result
+        result.compared += 1
     return result
 
 

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 import attrs
 
 from jitir.errors import UsageError
-from jitir.interp.check import check, declares_launch
+from jitir.interp.check import check, declares_launch, is_dealt_out
 from jitir.interp.samples import Sample
 from jitir.ir.kernel import Kernel
 
@@ -67,6 +67,8 @@ def prove(before: Kernel, after: Kernel, *, seconds: float = SECONDS, samples: i
     sampled = check(before, after, count=samples, max_steps=_SAMPLE_STEPS)
     if sampled.difference and not sampled.outlasted:
         return Proof(Verdict.REFUTED, sampled.difference, sampled.sample)
+    if is_dealt_out(before, after):
+        return Proof(Verdict.UNKNOWN, "the second kernel deals the work to a grid, and a proof covers one thread")
     comparison, doubts = Comparison(before, after, solver), 0
     try:
         for sample in itertools.islice(comparison.counterexamples(), _DOUBTS):

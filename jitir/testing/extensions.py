@@ -20,6 +20,7 @@ class Extension:
     programs: list[ProgramMaker] = attrs.Factory(list)
     compare: Compare | None = None
     options: dict[str, Sequence[str]] = attrs.Factory(dict)
+    required: set[str] = attrs.Factory(set)
 
 
 _EXTENSIONS: dict[str | None, Extension] = {}
@@ -32,12 +33,14 @@ def extend(
     programs: Iterable[ProgramMaker] = (),
     compare: Compare | None = None,
     options: Mapping[str, Sequence[str]] | None = None,
+    required: Iterable[str] = (),
 ) -> None:
     """Add to what is generated and checked for one pass, given as itself or by name, or else for all.
 
     Each of `statements` takes a `KernelMaker` and returns statements, and each of `programs` takes one and
     returns a whole kernel or module. `compare(before, after, seed)` returns a difference as text, or None,
     and stands in for the comparison of events. `options` lists values to try for each option, as text.
+    Half of the cases leave an option out, unless it is `required`.
     """
     name = getattr(for_pass, "name", None) or getattr(for_pass, "__name__", for_pass)
     extension = _EXTENSIONS.setdefault(name, Extension())
@@ -45,6 +48,7 @@ def extend(
     extension.programs += programs
     extension.compare = compare or extension.compare
     extension.options |= options or {}
+    extension.required.update(required)
 
 
 def extension_for(*pass_names: str) -> Extension:
@@ -56,4 +60,5 @@ def extension_for(*pass_names: str) -> Extension:
         merged.programs += found.programs
         merged.compare = found.compare or merged.compare
         merged.options |= found.options
+        merged.required |= found.required
     return merged

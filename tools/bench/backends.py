@@ -33,7 +33,7 @@ SHAPES: dict[str, list[tuple[int, ...]]] = {
 _CALLS = 2000
 
 
-def _fastest(calls: Sequence[Callable[[], None]], rounds: int, number: int = 1) -> list[float]:
+def fastest(calls: Sequence[Callable[[], None]], rounds: int, number: int = 1) -> list[float]:
     """Seconds for each. They take turns, so that a change in the machine's load falls on all of them."""
     times = [[timeit.timeit(call, number=number) / number for call in calls] for _ in range(rounds + 1)]
     return [min(column) for column in zip(*times[1:])]
@@ -64,7 +64,7 @@ def _ocloc_registers(kernel: Kernel) -> str:
 
 
 def _times(backend: str, pair: Sequence[Kernel], arrays: list[Any], rounds: int) -> str:
-    plain, better = _fastest([functools.partial(jitir.compile(kernel, backend), *arrays) for kernel in pair], rounds)
+    plain, better = fastest([functools.partial(jitir.compile(kernel, backend), *arrays) for kernel in pair], rounds)
     return f"{plain * 1e3:.3g} ms -> {better * 1e3:.3g} ms, {better / plain:.3f} of the time"
 
 
@@ -81,7 +81,7 @@ def _report(label: str, measure: Callable[..., str], *args: Any) -> None:
 
 def _call_overhead(gemm: Kernel, rounds: int) -> str:
     call = functools.partial(jitir.compile(gemm), *_arrays([(1, 1)] * 3))
-    return f"{_fastest([call], rounds, _CALLS)[0] * 1e6:.1f} µs for a whole 1x1x1 gemm"
+    return f"{fastest([call], rounds, _CALLS)[0] * 1e6:.1f} µs for a whole 1x1x1 gemm"
 
 
 def main(argv: Sequence[str] | None = None) -> None:

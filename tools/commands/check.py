@@ -7,8 +7,8 @@ import sys
 from typing import TextIO
 
 from jitir.errors import UsageError
-from jitir.ir.kernel import Kernel
-from jitir.tools.options import add_input_options, load_kernel
+from jitir.ir.kernel import Kernel, Module
+from jitir.tools.options import add_input_options, load_module, only_kernel
 
 DIFFERENT, UNDECIDED = 1, 3
 
@@ -26,10 +26,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    return report_check(load_kernel(args.first, args), load_kernel(args.second, args), args, sys.stdout)
+    modules = first, second = load_module(args.first, args), load_module(args.second, args)
+    if first.host and second.host:
+        return report_check(first, second, args, sys.stdout)
+    before, after = map(only_kernel, modules, (args.first, args.second))
+    return report_check(before, after, args, sys.stdout)
 
 
-def report_check(before: Kernel, after: Kernel, args: argparse.Namespace, stream: TextIO) -> int:
+def report_check(before: Kernel | Module, after: Kernel | Module, args: argparse.Namespace, stream: TextIO) -> int:
     from jitir.interp.check import check
 
     if args.samples < 1:

@@ -6,6 +6,7 @@ import argparse
 import sys
 
 from jitir.analysis.measure import Measured
+from jitir.errors import UsageError
 from jitir.ir.kernel import Kernel, Module
 from jitir.passes import Pass, as_pipeline, optimize
 from jitir.text.printer import STYLES, to_text
@@ -36,9 +37,11 @@ def run(args: argparse.Namespace) -> int:
     load_user_code(args)
     pipeline = as_pipeline(args.passes)
     before = latest = load_module(args.file, args)
+    needs_host = False  # A pass has used what the host passes, so a kernel alone may rightly differ.
 
     def after_each(each: Pass, module: Module, seconds: float) -> None:
-        nonlocal latest
+        nonlocal latest, needs_host
+        needs_host |= each.on_module and module.host is not None and module is not latest
         if args.print_after_all:
             changed = any(new is not old for new, old in zip(module.kernels, latest.kernels))
             text = to_text(module, args.emit) if changed else ""
@@ -49,12 +52,16 @@ def run(args: argparse.Namespace) -> int:
 
     after = optimize(before, pipeline, strict=args.strict, after_each=after_each, **pass_options(args))
     text = to_text(after, args.emit)
+    if needs_host and args.prove:
+        raise UsageError("a proof covers one thread of one kernel, and these passes rely on the host: use --check")
     for old, new in zip(before.kernels, after.kernels):
         print(_summary(old, new), file=sys.stderr)
-        if args.check and (status := report_check(old, new, args, sys.stderr)):
+        if args.check and not needs_host and (status := report_check(old, new, args, sys.stderr)):
             return status
         if args.prove and (status := report_proof(old, new, args, sys.stderr)):
             return status
+    if args.check and needs_host and (status := report_check(before, after, args, sys.stderr)):
+        return status
     write_output(args.output, text)
     return 0
 

@@ -56,8 +56,10 @@ class Campaign:
     def _options(self, steps: tuple[Step, ...], rng: random.Random) -> dict[str, str]:
         options: dict[str, str] = {}
         for each in (step.run for step in steps):
-            known = extension_for(each.name).options
-            options |= {key: rng.choice(known[key]) for key in each.options if key in known and rng.randrange(2)}
+            known = extension_for(each.name)
+            for key in each.options:
+                if key in known.options and (key in known.required or rng.randrange(2)):
+                    options[key] = rng.choice(known.options[key])
         return options | self.options
 
     def findings(self, numbers: Iterable[int], tally: Tally) -> Iterator[tuple[int, Finding]]:

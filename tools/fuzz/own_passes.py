@@ -2,11 +2,23 @@
 
 from __future__ import annotations
 
+from jitir.interp.check import check
+from jitir.ir.kernel import Module
 from jitir.testing.extensions import extend
 from jitir.testing.random_kernels import KernelMaker
+from jitir.testing.random_modules import parallel_nest, shaped_launches
+from jitir.testing.random_products import contraction, microkernel_nest
 
 _GROWTH = {"growth": ("1", "1.5", "8")}
 _SPLIT = {"split": ("on", "off")}
+_TILES = {"tiles": ("*:1", "*:2", "*:3", "*:4", "*:100"), "max_grid": ("1", "2,1,2", "3,2")}
+
+
+def _other_outputs(before: Module, after: Module, seed: int) -> str | None:
+    pairs = [(before, after)] if before.host else zip(before.kernels, after.kernels)
+    outcomes = (check(old, new, seed=seed, count=5, max_steps=20_000) for old, new in pairs)
+    return next((outcome.difference for outcome in outcomes if outcome.difference), None)
+
 
 extend("plan", options=_GROWTH)
 extend("unroll", options=_GROWTH)
@@ -14,3 +26,7 @@ extend("hoist-masks", options=_SPLIT)
 extend("hoist-send-masks", statements=[KernelMaker.masked_group], options=_SPLIT | {"label": ("compute_loop",)})
 extend("unswitch", statements=[KernelMaker.guarded_loop] * 3)
 extend("lower-sends", statements=[KernelMaker.own_send])
+extend("merge-contexts", statements=[microkernel_nest] * 4)
+extend("lower-contracts", statements=[contraction] * 3)
+extend("distribute-loops", programs=[parallel_nest], compare=_other_outputs, options=_TILES, required=["tiles"])
+extend("propagate-shapes", programs=[shaped_launches], compare=_other_outputs)
