@@ -33,6 +33,7 @@ class Held:
     def __init__(self, buffer: Buffer, fields: tuple[Field, ...], end: int, wide: Type | None = None) -> None:
         self.buffer, self.fields, self.end, self.wide = buffer, fields, end, wide
         self.values: list[Sum | None] = [None] * len(fields)
+        self.cleared_in: Nest | None = None
 
     def load(self, at: int) -> Expr:
         return Load(self.fields[at].type, self.buffer, self.fields[at].offset)
@@ -71,6 +72,10 @@ class HeaderStores:
             if whole is not None:
                 stores.append(Store(held.buffer, 0, whole, held.wide or whole.type, loc=point.loc))
                 writes = self._writes(held.fields, held.values, values)
+        if held.wide and writes and not any(held.values) and held.cleared_in not in point.nest.path:
+            # So that a later add reads no lane that was never written.
+            stores.append(Store(held.buffer, 0, broadcast(0, held.wide.size // s32.size), loc=point.loc))
+            held.cleared_in = point.nest
         for at, value, next_value in writes:
             offset, type_ = held.fields[at]
             if next_value is None:
