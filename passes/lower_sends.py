@@ -7,12 +7,11 @@ import attrs
 from jitir.ir.expr import Buffer, Cast, Space, buffer_of, cast
 from jitir.ir.kernel import Kernel
 from jitir.ir.make import broadcast
+from jitir.ir.message import SMALLEST_HEADER
 from jitir.ir.stmt import Alloc, Send, Seq, Stmt, Store
 from jitir.ir.types import u32, u64
 from jitir.ir.visitor import Mutator
 from jitir.passes.base import Context, define_pass
-
-_SMALLEST_HEADER = 16  # Bytes. oneDNN's back end may keep a buffer of 8 or fewer in part of a register.
 
 
 class _Lowerer(Mutator):
@@ -24,7 +23,7 @@ class _Lowerer(Mutator):
             addresses = broadcast(Cast(u64, memory), lanes) + send.address
         else:
             addresses = cast(u32.x(lanes), send.address)
-        header = Buffer(f"h_{memory.name}", max(lanes * send.slot_bytes, _SMALLEST_HEADER))
+        header = Buffer(f"h_{memory.name}", max(send.header_type.size, SMALLEST_HEADER))
         store = Store(header, 0, addresses, loc=send.loc)
         return Seq([Alloc(header, loc=send.loc), store, attrs.evolve(send, address=header)])
 

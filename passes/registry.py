@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import pkgutil
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -25,6 +24,7 @@ from jitir.passes.strength_reduce import strength_reduce
 from jitir.passes.unroll import unroll
 from jitir.passes.unswitch import unswitch
 from jitir.passes.widen_overflow import widen_overflow
+from jitir.plugins import user_code
 
 PassLike = Pass | str | Callable[..., Any]
 
@@ -82,10 +82,7 @@ def as_pass(given: PassLike) -> Pass:
 def _imported(name: str) -> Any:
     if ":" not in name:
         raise UsageError(f"unknown pass {name!r}; the choices are {', '.join(PASSES)}, or module:function")
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UsageError(f"cannot load the pass {name}: {error}") from None
+    return user_code(name, f"cannot load the pass {name}")
 
 
 def as_pipeline(given: str | Iterable[PassLike] | None) -> list[Pass]:

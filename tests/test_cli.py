@@ -160,3 +160,12 @@ def test_output_is_the_same_under_any_hash_seed():
         for seed in ("1", "22")
     }
     assert len(outputs) == 1
+
+
+@pytest.mark.parametrize("words", [("--import", "broken"), ("--passes", "broken:run")])
+@pytest.mark.parametrize(("code", "place"), [("x = 1\ndef (", "broken.py, line 2"), ("x = 1\n1 / 0", "broken.py:2")])
+def test_a_fault_in_the_users_module_is_reported_with_its_line(cli, tmp_path, monkeypatch, words, code, place):
+    (tmp_path / "broken.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    status, _, err = cli("opt", CONV, *words)
+    assert status == 2 and place in err

@@ -44,8 +44,14 @@ def run_console(block):
             assert done.returncode == 0, f"{command}\n{done.stdout}"
 
 
+def forget_modules_in(folder):
+    for name, module in list(sys.modules.items()):
+        if str(folder) in f"{vars(module).get('__file__')} {vars(module).get('__spec__')}":
+            del sys.modules[name]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
+def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch, request):
     text = page.read_text()
     for link in re.findall(r"\]\((?!http)([^)#]+)", re.sub(r"(?s)```.*?```|`.*?`", "", text)):
         assert (page.parent / link).exists(), link
@@ -55,6 +61,7 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
+    request.addfinalizer(lambda: forget_modules_in(tmp_path))
     names = {"__name__": "__docs__"}
     for language, file, block in re.findall(r"^```(\w*)(?: file=(\S+))?\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
         if file:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from importlib import import_module
 from typing import Any
 
 from jitir.errors import UsageError
 from jitir.ir.kernel import Kernel, Module
+from jitir.plugins import user_code
 from jitir.text.reader import read_module
 
 
@@ -70,10 +70,7 @@ def load_user_code(args: argparse.Namespace) -> None:
     if (args.imports or ":" in str(getattr(args, "passes", ""))) and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     for name in args.imports:
-        try:
-            import_module(name)
-        except (ImportError, ValueError, TypeError) as error:
-            raise UsageError(f"cannot import {name}: {error}") from None
+        user_code(name, f"cannot import {name}")
 
 
 def load_module(path: str, args: argparse.Namespace) -> Module:

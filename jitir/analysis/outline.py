@@ -9,7 +9,7 @@ import attrs
 from jitir.analysis.cost import CostModel
 from jitir.analysis.data import DataFlow
 from jitir.analysis.ranges import Ranges
-from jitir.ir.expr import Expr
+from jitir.ir.expr import GRID_VARS, Expr, postorder
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import For, If, Let, Seq, Stmt
 
@@ -87,12 +87,18 @@ class Outline:
         if isinstance(stmt, For):
             self.ranges.define(stmt)
             fewest, most, _ = self.ranges.trips(stmt)
-            return [(min((fewest + most) / 2, max(fewest, _LONG_LOOP), 1e9), fewest > 0)]
+            usual = 1 if _strides_the_grid(stmt) else _LONG_LOOP
+            return [(min((fewest + most) / 2, max(fewest, usual), 1e9), fewest > 0)]
         if isinstance(stmt, If):
             lo, hi, _ = self.ranges.of(stmt.cond)
             return [((lo + hi) / 2, lo == 1), (1 - (lo + hi) / 2, hi == 0)]
         count = len(stmt.blocks)
         return [(1 / count, count == 1)] * count
+
+
+def _strides_the_grid(loop: For) -> bool:
+    """Such a loop is usually launched with a group for each of its trips."""
+    return any(GRID_VARS[node][0] == "group_count" for node in postorder([loop.step]) if node in GRID_VARS)
 
 
 def common_block(first: Place, last: Place) -> Block:

@@ -185,7 +185,7 @@ class _Liveness:
         message, address, data = stmt.message, stmt.address, stmt.data
         found: _Bytes = {}
         if stmt.header is not None:
-            _merge(found, self._region(buffer_of(address), offset_of(address), message.slots * stmt.slot_bytes))
+            _merge(found, self._region(buffer_of(address), offset_of(address), stmt.header_type.size))
             address = offset_of(address)
         if data is not None and _loaded_bytes(message):
             data = offset_of(data)

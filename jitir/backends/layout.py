@@ -12,7 +12,7 @@ from jitir.ir.atomics import ATOMICS
 from jitir.ir.expr import Buffer, Expr, Load, Ptr, Space, buffer_of, offset_of, postorder
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Alloc, Call, Send, Stmt, Store, View
-from jitir.ir.types import Type, ptr, s32, u8, u64
+from jitir.ir.types import Type, ptr, u8
 from jitir.ir.walk import statements
 
 WIDEST = 8  # Bytes in the widest element, so no more alignment is ever needed.
@@ -33,8 +33,7 @@ def addresses_of(send: Send) -> Expr:
     """Each lane's offset, or its slot in the header."""
     if send.header is None:
         return send.address
-    slots = (u64 if send.slot_bytes == 8 else s32).x(send.message.slots)
-    return Load(slots, buffer_of(send.header), offset_of(send.header))
+    return Load(send.header_type, buffer_of(send.header), offset_of(send.header))
 
 
 def _multiple(values: Range) -> int:

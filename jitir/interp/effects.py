@@ -16,7 +16,7 @@ from jitir.ir.atomics import ATOMICS, atomic_operation
 from jitir.ir.expr import Expr, Imm, Space, buffer_of, offset_of
 from jitir.ir.intrinsics import intrinsic_named
 from jitir.ir.stmt import Call, Send, Stmt, Store
-from jitir.ir.types import Type, ptr, s32, u32, u64
+from jitir.ir.types import Type, ptr
 
 # An action returns the barriers at which it pauses, if any.
 Action = Callable[[Thread, list[Any]], Iterable[Stmt] | None]
@@ -176,11 +176,9 @@ def compile_send(stmt: Send, slots: Slots, stored_offsets: set[tuple[Expr, Expr]
 def _address_reader(stmt: Send, stored_offsets: set[tuple[Expr, Expr]]) -> Callable[[Any], list[int]]:
     if stmt.header is None:
         return lambda offsets: lanes_of(offsets, stmt.address.type.lanes).tolist()
-    type_, skip = (u64 if stmt.slot_bytes == 8 else u32).x(stmt.message.slots), 0
+    type_, skip = stmt.header_type, 0
     header, start = buffer_of(stmt.header), offset_of(stmt.header)
-    if stmt.message.is_2d:
-        type_ = u32.x(stmt.slot_bytes // 4)
-    elif stmt.message.is_block and stmt.slot_bytes == 4 and isinstance(start, Imm):
+    if stmt.message.is_block and stmt.slot_bytes == 4 and isinstance(start, Imm):
         old_place = header, Imm(start.bits + _OLD_SLM_OFFSET)
         skip = _OLD_SLM_OFFSET * ((header, start) not in stored_offsets and old_place in stored_offsets)
 
@@ -195,7 +193,7 @@ def _own_send(stmt: Send, type_: Type, slots: Slots) -> Action:
     op, lanes = stmt.message.op, type_.lanes
     memory, address = slots.of[stmt.memory], slots.of[stmt.address]
     data, mask = (None if expr is None else slots.of[expr] for expr in (stmt.data, stmt.mask))
-    slot_type = (u64 if stmt.slot_bytes == 8 else s32).x(lanes)  # An offset from a view of SLM may be negative.
+    slot_type = stmt.header_type
     head = f"{op} {'of' if op in ('load', 'prefetch') else 'to'} {buffer_of(stmt.memory).name}"
     combine = operation(atomic_operation(op, type_)) if op in ATOMICS else None
 

@@ -162,8 +162,8 @@ class Program:
             init, bound, step = (type_.wrap(int(values[slot])) for slot in operands)
             if step <= 0:
                 raise RunError(f"the step of a loop must be positive, got {step}")
-            if not thread.trace and (bound - init) // step * body.steps > thread.max_steps:
-                raise thread.too_long()  # At once, since only a trace is of use if it is cut short.
+            if (bound - init) // step * body.steps > thread.max_steps:
+                thread.cut_short()
             for index in range(init, bound, step):
                 values[counter] = dtype(index)
                 yield from _run(body, thread, values)

@@ -10,6 +10,8 @@ from jitir.ir.expr import Buffer
 from jitir.ir.stmt import Launch, Stmt
 from jitir.limits import MAX_STEPS
 
+_STEPS_OF_A_CUT_TRACE = 100_000
+
 Event = tuple[Any, ...]  # What was done, as text, and then the values that it was done with.
 
 
@@ -22,7 +24,7 @@ class Thread:
 
     def __init__(self, trace: bool = False, max_steps: int = MAX_STEPS) -> None:
         self.trace = trace
-        self.max_steps = max_steps
+        self.max_steps = self._last_step = max_steps
         self.steps = 0
         self.values: list[Any] = []
         self.events: list[Event] = []
@@ -32,10 +34,16 @@ class Thread:
 
     def spend(self, steps: int) -> None:
         self.steps += steps
-        if self.steps > self.max_steps:
-            raise self.too_long()
+        if self.steps > self._last_step:
+            raise self._too_long()
 
-    def too_long(self) -> StepLimitError:
+    def cut_short(self) -> None:
+        """For a thread that cannot finish. Only a trace is of any use then, and its start will do."""
+        if not self.trace:
+            raise self._too_long()
+        self._last_step = min(self._last_step, self.steps + _STEPS_OF_A_CUT_TRACE)
+
+    def _too_long(self) -> StepLimitError:
         return StepLimitError(f"the kernel does not finish within {self.max_steps} steps")
 
     def allocate(self, buffer: Buffer) -> Memory:

@@ -12,6 +12,7 @@ from jitir.ir.types import Type, parse_type
 
 SEND_NAME = re.compile(r"(load|store|prefetch|atomic_\w+?)(_2d)?\.([\w.:]+)", re.ASCII)
 HEADER_2D_BYTES = 32
+SMALLEST_HEADER = 16  # Bytes. oneDNN's back end may keep a buffer of 8 or fewer in part of a register.
 _OWN_OPS = ("load", "store", "prefetch", "atomic_add", "atomic_min", "atomic_max")
 
 

@@ -26,7 +26,7 @@ from jitir.ir.expr import (
 )
 from jitir.ir.intrinsics import intrinsic_named
 from jitir.ir.message import HEADER_2D_BYTES, SEND_NAME, Message
-from jitir.ir.types import Type, ptr
+from jitir.ir.types import Type, ptr, s32, u32, u64
 
 CALL_NAME_PATTERN = r"[A-Za-z_][\w.:]*(?:\[[^\]\n/]*\])?"
 SUFFIX_PATTERN = r"\{[^{}\n/]*\}"
@@ -371,6 +371,13 @@ class Send(Stmt):
     def slot_bytes(self) -> int:
         """The bytes that one address takes in a header."""
         return HEADER_2D_BYTES if self.message.is_2d else 4 if buffer_of(self.memory).space is Space.SLM else 8
+
+    @property
+    def header_type(self) -> Type:
+        """What it reads from its header. For jitir's own sends an offset from a view of SLM may be negative."""
+        if self.message.is_2d:
+            return u32.x(HEADER_2D_BYTES // u32.size)
+        return (u64 if self.slot_bytes == u64.size else s32 if self.message.type else u32).x(self.message.slots)
 
     @property
     def exprs(self) -> tuple[Expr, ...]:

@@ -11,7 +11,7 @@ from jitir.ir.intrinsics import intrinsic_named
 from jitir.ir.kernel import Kernel
 from jitir.ir.shapes import dense_strides
 from jitir.ir.stmt import Alloc, Call, For, If, Let, Send, Seq, StmtGroup, Store, Switch, View
-from jitir.ir.types import Type, ptr, s32, s64, u32, u64
+from jitir.ir.types import Type, ptr, s32, s64, u64
 from jitir.ir.walk import let_value, statements
 from jitir.prover.events import Event
 from jitir.prover.memory import Memory, Pointer, elements_spanned
@@ -195,7 +195,7 @@ class Machine:
         event, any_lane = self._opaque_event(stmt, message.name, (stmt.memory, stmt.data, *stmt.extra)), any_of(mask)
         addresses = self._evaluate(stmt.address)
         if stmt.header is not None:
-            type_ = u32.x(stmt.slot_bytes // 4) if message.is_2d else _slot_type(stmt)
+            type_ = stmt.header_type
             skip = constant(_OLD_SLM_OFFSET if id(stmt) in self._old_style else 0)
             addresses = addresses.load(type_, addresses.region(type_, skip), self._required_where(any_lane))
         counts = (any_lane,) if message.is_block else mask
@@ -211,7 +211,7 @@ class Machine:
         target, address = self._evaluate(stmt.memory), self._evaluate(stmt.address)
         registers = None if stmt.data is None else self._evaluate(stmt.data)
         if stmt.header is not None:
-            slots = _slot_type(stmt)
+            slots = stmt.header_type
             address = address.load(slots, address.region(slots), self._required_where(any_of(enabled)))
             address = [at - target.memory.address for at in address]
         start = FALSE if stmt.header is not None and stmt.slot_bytes == 8 else target.offset
@@ -229,11 +229,6 @@ class Machine:
                 old = target.load(type_, (at,), require, (on,))
                 new = computed(atomic_operation(op, type_), [old, new], require)
             target.store(type_, (at,), new, require, (on,))
-
-
-def _slot_type(send: Send) -> Type:
-    narrow = s32 if send.message.type else u32  # An offset from a view of SLM may be negative.
-    return (u64 if send.slot_bytes == 8 else narrow).x(send.message.slots)
 
 
 def _access(op: str, memory: Memory, type_: Type, enabled: Lanes, offsets: Lanes, data: Lanes) -> Event:

@@ -10,9 +10,10 @@ from collections import Counter
 from itertools import pairwise
 
 from jitir.analysis.cost import CostModel
+from jitir.ir.message import SMALLEST_HEADER
 from jitir.ir.target import Target
 from jitir.ir.types import u32
-from jitir.passes.planner.slots import SMALLEST_HEADER, Option, Slot, Visit, header_of
+from jitir.passes.planner.slots import Option, Slot, Visit, header_of
 from jitir.passes.planner.stalls import InFlight
 from jitir.passes.planner.steps import Field, Step
 

@@ -13,14 +13,13 @@ import attrs
 
 from jitir.algebra.polynomials import Polynomials, Sum
 from jitir.analysis.registers import rounded_up
+from jitir.ir.message import SMALLEST_HEADER
 from jitir.ir.target import Target
 from jitir.ir.types import Type
 from jitir.passes.planner.stalls import InFlight
 from jitir.passes.planner.steps import Field, Header, Nest, Step
 
 _Item = TypeVar("_Item")
-
-SMALLEST_HEADER = 16  # A back end packs smaller buffers into part of a register.
 
 
 @attrs.define(eq=False)
