@@ -321,4 +321,4 @@ class SumWriter:
         if common <= 1 or (len(long) == 1 and common == abs(long[0][1])):
             return pieces
         inner = self._added(None, [(factor, c // common) for factor, c in long], 0, bits, lanes)
-        return [(inner, common)] + [(factor, c) for factor, c in pieces if not any(factor is f for f, _ in long)]
+        return [(inner, common)] + [piece for piece in pieces if piece not in long]

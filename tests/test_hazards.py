@@ -1,0 +1,22 @@
+"""Kernels that break an assumption which a pass could make, and that random kernels seldom reach."""
+
+from helpers import OPTIMISING, kernel, result
+
+import jitir as j
+
+
+def versions(before):
+    """The kernel, and what each pass makes of it, read back from its text."""
+    return {"input": before} | {each.name: j.parse(j.to_text(each(before))) for each in OPTIMISING}
+
+
+def assert_result(body, expected, **inputs):
+    for name, program in versions(kernel("param A.ptr\n" + body)).items():
+        assert result(program, size=len(expected), **inputs) == expected, name
+
+
+def test_two_terms_that_are_written_as_one_factor_are_both_kept():
+    params = "param x.s32\nparam y.s32\nparam z.s32\nparam w.s64\n"
+    for factor in ("x * y", "s32(w)"):
+        value = f"s32(s64({factor}) * 100000) + {factor} + z * 200000"
+        assert_result(f"{params}for (i = 0; i < 9; i += 1) {{\nA.s32(0) = {value}\n}}", [800006], x=2, y=3, z=1, w=6)
