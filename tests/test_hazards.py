@@ -20,3 +20,19 @@ def test_two_terms_that_are_written_as_one_factor_are_both_kept():
     for factor in ("x * y", "s32(w)"):
         value = f"s32(s64({factor}) * 100000) + {factor} + z * 200000"
         assert_result(f"{params}for (i = 0; i < 9; i += 1) {{\nA.s32(0) = {value}\n}}", [800006], x=2, y=3, z=1, w=6)
+
+
+def test_what_a_guard_decides_of_a_disjunction_stays_inside_it():
+    body = """
+    param x.s32
+    param a.s32 in [-2, 2]
+    param b.s32 in [-2, 2]
+    either.bool = a > 0 || b > 0
+    both.bool = x > 0 && a > 0
+    if (x > 0) {
+      A.s32(0) = (both || b > 0) ? 1 : 2
+    }
+    for (i = 0; i < 9; i += 1) {
+      A.s32(1) = (-either) ? 3 : 4
+    }"""
+    assert_result(body, [0, 4], x=-2, a=2, b=0)

@@ -203,8 +203,10 @@ class Conditions:
             test = exprs[0]
             atom = test.a.ne(test.b) if isinstance(test, Binary) and test.op is Op.EQ else Unary(Op.NEG, test)
         if len(parts) > 1 or kind == "not":
-            if leaves(formula) <= MAX_CONDITIONS // 2:
-                self._formulas[atom] = formula
+            # Not `formula`, of which a guard may have decided a part: the atom can be used outside that guard.
+            written = kind, *map(self._formula, parts)
+            if leaves(written) <= MAX_CONDITIONS // 2:
+                self._formulas[atom] = written
             return self.of_atom(atom)
         return parts[0]
 
