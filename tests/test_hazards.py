@@ -36,3 +36,9 @@ def test_what_a_guard_decides_of_a_disjunction_stays_inside_it():
       A.s32(1) = (-either) ? 3 : 4
     }"""
     assert_result(body, [0, 4], x=-2, a=2, b=0)
+
+
+def test_a_counter_in_a_buffer_that_grows_by_the_loop_counter():
+    start = "alloc c[4]\nc.s32(0) = 0\nfor (i = 0; i < 202; i += 2) {\nc.s32(0) = c.s32(0) + i\n"
+    assert_result(start + "A.s32(0) = c.s32(0)\n}", [10100])
+    assert_result(start + "A.s32(0) = i\n}\nA.s32(1) = c.s32(0)", [200, 10100])

@@ -127,25 +127,26 @@ class Cells:
             self.contents[buffer] = {f: v for f, v in first.items() if all(s[buffer].get(f) == v for s in states)}
         self.canon.forget_loads()
 
-    def growth(self, block: Block) -> Growth:
+    def growth(self, block: Block, level: int) -> Growth:
+        """For a block of the loop at that level."""
         total: Growth = {}
         for place in block.places:
             stmt, found = place.stmt, Growth()
             if isinstance(stmt, Store) and stmt.buffer in self.contents:
                 if field := _field(stmt.offset, stmt.type, stmt.stride):
-                    found = {(stmt.buffer, field): self._increment(stmt, field)}
+                    found = {(stmt.buffer, field): self._increment(stmt, field, level)}
             elif place.blocks:
                 times = self.outline.ranges.trips(stmt) if isinstance(stmt, For) else point(1)
                 regular = isinstance(stmt, For | StmtGroup) and times.lo == times.hi
                 for inner in place.blocks:
-                    for cell, step in self.growth(inner).items():
+                    for cell, step in self.growth(inner, level).items():
                         found[cell] = self.canon.polys.scale(step, times.lo) if step and regular else None
             for cell, step in found.items():
                 earlier = total.get(cell, self.canon.polys.constant(0))
                 total[cell] = self.canon.polys.add(earlier, step) if earlier and step else None
         return total
 
-    def _increment(self, stmt: Store, field: Field) -> Sum | None:
+    def _increment(self, stmt: Store, field: Field, level: int) -> Sum | None:
         value = stmt.value
         if not isinstance(value, Binary) or value.op not in (Op.ADD, Op.SUB) or value.b.summary & LOADS:
             return None
@@ -162,7 +163,7 @@ class Cells:
         ):
             return None
         step = self.canon.polys.scale(self.canon.converted(value.b, value.type), 1 if value.op is Op.ADD else -1)
-        return None if step.poly.tied else step
+        return None if step.poly.tied or step.poly.level >= level else step
 
     def advance(self, start: dict[Expr, Contents], growth: Growth, trips: Sum | None) -> None:
         """Set the cells that a loop stores to, as they are after so many trips from `start`."""

@@ -159,7 +159,7 @@ class Lifted:
     ) -> list[Step]:
         polys, inner = self.canon.polys, self._nest(place, place.blocks[0], nest, loop)
         polys.place(loop.counter, inner.level, tied=False)
-        start, growth = self._cells.saved(place), self._cells.growth(place.blocks[0])
+        start, growth = self._cells.saved(place), self._cells.growth(place.blocks[0], inner.level)
         done = polys.subtract(polys.atom(loop.counter), loop.init) if loop.step == 1 else None
         self._cells.advance(start, growth, done)
         body = self._block(place.blocks[0], inner)
