@@ -42,3 +42,19 @@ def test_a_counter_in_a_buffer_that_grows_by_the_loop_counter():
     start = "alloc c[4]\nc.s32(0) = 0\nfor (i = 0; i < 202; i += 2) {\nc.s32(0) = c.s32(0) + i\n"
     assert_result(start + "A.s32(0) = c.s32(0)\n}", [10100])
     assert_result(start + "A.s32(0) = i\n}\nA.s32(1) = c.s32(0)", [200, 10100])
+
+
+def assert_same_events(body):
+    before = kernel(body)
+    for name, program in versions(before).items():
+        assert j.check(before, program), name
+
+
+def prefetch(address):
+    return f"alloc h[64]\nh.u64(0) = {address}\nprefetch.owordx4(p, h, (nil), true)\n"
+
+
+def test_a_header_whose_start_has_too_many_terms_is_not_carried():
+    params = "param p.ptr\n" + "".join(f"param {name}.s32 in [1, 9]\n" for name in "abcdefgkl")
+    send = prefetch("u64(p) + i * (e + f + g + k + l)")
+    assert_same_events(f"{params}for (i = a + b + c + d; i < 60; i += 1) {{\n{send}use(i)\n}}")

@@ -21,6 +21,10 @@ def _point(step: Step) -> Point:
     return Point(step.at, step.nest, step.stmt.loc)
 
 
+def _before_first(loop: Loop) -> Sum:
+    return loop.init.shifted(-(loop.step or 0))
+
+
 class HeaderWriter:
     """`buffers` are the headers that it has used. The binder gives them their allocs."""
 
@@ -70,7 +74,7 @@ class HeaderWriter:
             for held, visits in self._inside.get(nest, {}).items()
         }
         for held, values in exits.items():
-            before += stores.set(held, self._at(values, loop, loop.init.shifted(-(loop.step or 0))), _point(step))
+            before += stores.set(held, self._at(values, loop, _before_first(loop)), _point(step))
         for held, values in exits.items():
             stores.assume(held, self._at(values, loop, self._previous(loop)))
         body = write_body(step.bodies[0])
@@ -101,7 +105,7 @@ class HeaderWriter:
         )
         if last is None or wanted is None or (last.poly.level == nest.level and not (loop.step and self.carry)):
             return None
-        entry, start = (self._at([last], loop, index)[0] for index in (self._previous(loop), loop.init))
+        entry, start = (self._at([last], loop, index)[0] for index in (self._previous(loop), _before_first(loop)))
         if entry is None or start is None:
             return None
         if entry == wanted:
