@@ -98,6 +98,8 @@ class SumWriter:
 
     def _fresh(self, value: Sum, bits: int) -> Expr:
         poly, const = value
+        if value.is_const:  # Every term was a multiple of 2**bits.
+            return Imm(const)
         if bits == 64 and fits_32_bits(value.range) and all(map(_is_narrow, poly.terms)):
             return self.low_bits(value, 32)
         one_step = poly.atom is not None or (
