@@ -63,3 +63,9 @@ def test_a_header_whose_start_has_too_many_terms_is_not_carried():
 def test_terms_that_vanish_in_32_bits():
     assert_result("param y.s64 in [0, 9]\nfor (i = 0; i < y * 4294967296 + 2; i += 1) {\nA.s32(i) = 7\n}", [7, 7, 0], y=3)
     assert_result("A.s32x2(0) = (4294967301, 5)", [5, 5])
+
+
+def test_a_bundle_that_starts_from_a_constant():
+    sends = "".join(prefetch(f"u64(i * 4096 + {64 * k})") for k in range(6))
+    params = "target XeHPG\nparam p.ptr\nparam n.s32 in [0, 50]\n"
+    assert_same_events(f"{params}for (i = 0; i < n; i += 1) {{\n{sends}use(i)\n}}")

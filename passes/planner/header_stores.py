@@ -133,7 +133,7 @@ class HeaderStores:
         least, type_ = min(wanted, key=lambda value: value.const), held.fields[0].type
         offsets = {field.offset // type_.size: value.const - least.const for field, value in zip(held.fields, wanted)}
         self.assume(held, [None] * len(wanted))  # So that the add does not read a lane that it is writing.
-        base = self._supply(held, 0, least, point)
+        base = self.canon.write(least, type_) if least.is_const else self._supply(held, 0, least, point)
         self.assume(held, values)
         ramp = constant_vector(offsets.get(lane, 0) for lane in range(wide.lanes))
         return broadcast(base, wide.lanes) + cast(u32.x(wide.lanes), ramp)
