@@ -69,3 +69,11 @@ def test_a_bundle_that_starts_from_a_constant():
     sends = "".join(prefetch(f"u64(i * 4096 + {64 * k})") for k in range(6))
     params = "target XeHPG\nparam p.ptr\nparam n.s32 in [0, 50]\n"
     assert_same_events(f"{params}for (i = 0; i < n; i += 1) {{\n{sends}use(i)\n}}")
+
+
+def test_a_converted_constant_may_get_a_let():
+    lanes = "(1, 7000, 3, 900)"
+    for stmt in (f"A.s64x4(i) = {lanes}", f"A.f32x4(i) = {lanes}", f"v.f32x4 = {lanes}\nuse(v)"):
+        assert_same_events(f"param A.ptr\nfor (i = 0; i < 9; i += 1) {{\n{stmt}\nuse(bcast4(i) + {lanes})\n}}")
+    for stmt in ("A.s32x4(0) = u8(5)", "use(s32x4(u8(5)))"):
+        assert_same_events(f"param A.ptr\nparam x.s32\nc.u8 = 5\n{stmt}\nuse(c + x * x, x * x)")

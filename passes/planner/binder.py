@@ -15,9 +15,10 @@ from jitir.analysis.cost import is_computed
 from jitir.analysis.measure import Measured
 from jitir.analysis.outline import Block, Outline, Place, common_block
 from jitir.analysis.registers import value_bytes
-from jitir.ir.expr import LOADS, SHALLOW, Binary, Buffer, Cast, Expr, Shuffle, Var, postorder
+from jitir.ir.expr import LOADS, SHALLOW, Binary, Buffer, Cast, Expr, Shuffle, Var, cast, postorder
+from jitir.ir.make import broadcast
 from jitir.ir.stmt import Alloc, Let, Seq, Stmt, StmtGroup, Store
-from jitir.ir.types import ptr
+from jitir.ir.types import Type, ptr
 from jitir.passes.base import Context, Remark
 from jitir.passes.planner.placement import AllocScopes
 from jitir.passes.planner.room import Room
@@ -256,7 +257,7 @@ class Binder:
                 if place in lets or place in self.allocs.floating:
                     stmts += _in_scope_order(lets.get(place, []), self.allocs.floating.get(place, []))
                 if place in changed:
-                    stmt = stmt.with_exprs([new.get(expr, expr) for expr in place.exprs])
+                    stmt = _with_operands(stmt, [new.get(expr, expr) for expr in place.exprs])
                 stmts.append(stmt.with_blocks([rebuilt(inner) for inner in place.blocks]) if place.blocks else stmt)
             return Seq(stmts)
 
@@ -282,7 +283,24 @@ class Binder:
         return evicted
 
 
+def _with_operands(stmt: Stmt, exprs: list[Expr]) -> Stmt:
+    """A let or a store converts a constant. A variable that takes its place needs a cast."""
+    if isinstance(stmt, Let) and stmt.value.is_const:
+        exprs[0] = _converted(exprs[0], stmt.var.type)
+    elif isinstance(stmt, Store) and stmt.value.is_const:
+        to, source = stmt.type, stmt.value.type
+        if (to.bits, to.lanes, to.is_int) != (source.bits, source.lanes, source.is_int):
+            exprs[2] = _converted(exprs[2], to)
+    return stmt.with_exprs(exprs)
+
+
+def _converted(value: Expr, to: Type) -> Expr:
+    return value if value.is_const else broadcast(cast(to.x(value.type.lanes), value), to.lanes)
+
+
 def _over(node: Expr, children: tuple[Expr, ...]) -> Expr:
+    if node.__class__ is Cast and node.is_const and not children[0].is_const:
+        return _converted(children[0], node.type)  # Only a constant can gain lanes in a cast.
     value = node if children == node.children else node.with_children(children)
     if isinstance(value, Cast) and value.type.is_bool and isinstance(value.a, Cast) and value.a.a.type is value.type:
         return value.a.a  # A mask that got no let need not be packed.
