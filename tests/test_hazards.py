@@ -77,3 +77,17 @@ def test_a_converted_constant_may_get_a_let():
         assert_same_events(f"param A.ptr\nfor (i = 0; i < 9; i += 1) {{\n{stmt}\nuse(bcast4(i) + {lanes})\n}}")
     for stmt in ("A.s32x4(0) = u8(5)", "use(s32x4(u8(5)))"):
         assert_same_events(f"param A.ptr\nparam x.s32\nc.u8 = 5\n{stmt}\nuse(c + x * x, x * x)")
+
+
+def test_a_long_loop_that_leaves_no_code_is_not_unrolled():
+    before = kernel(
+        "param A.ptr\nalloc c[4]\nc.s32(0) = 0\n"
+        "for (i = 0; i < 100000000; i += 1) {\nc.s32(0) = c.s32(0) + 3\n}\nA.s32(0) = c.s32(0)"
+    )
+    assert result(versions(before)["plan"], size=1) == [300000000]
+
+
+def test_more_trips_than_a_machine_word_counts():
+    before = kernel("for (i.u64 = 0; i < 17293822569102704640; i += 1) {\nuse(i)\n}")
+    for name, program in versions(before).items():
+        assert j.check(before, program, count=1, max_steps=200), name

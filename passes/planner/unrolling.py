@@ -19,6 +19,7 @@ from jitir.passes.base import Context
 
 _PINNED = 1e9
 _MAX_FACTOR = 16  # Beyond this, partial unrolling saves next to nothing.
+_LEAST_BODY = 1 / 16  # A body that leaves no code is still copied once for each trip.
 
 
 @attrs.define(eq=False)
@@ -34,9 +35,11 @@ class _Loop:
     def copies(self, factor: int) -> int:
         return factor + self.trips % factor
 
+    def body_size(self) -> float:
+        return max(self.own_size + sum(loop.size() for loop in self.inner), _LEAST_BODY)
+
     def size(self) -> float:
-        body = self.own_size + sum(loop.size() for loop in self.inner)
-        return body * self.copies(self.factor) + (self.factor < self.trips)
+        return self.body_size() * self.copies(self.factor) + (self.factor < self.trips)
 
     def cost(self, factor: int) -> float:
         """Its control, and the tests that could be folded or hoisted if the counter were constant."""
@@ -63,7 +66,8 @@ def _constant_trips(stmt: For) -> int:
         or sum(map(abs, numbers)) > stmt.var.type.hi
     ):
         return 0
-    return len(range(*numbers))
+    init, bound, step = numbers
+    return max(-((init - bound) // step), 0)
 
 
 class Unroller:
@@ -127,7 +131,7 @@ class Unroller:
         return any(loop.factor > 1 for loop in self._loops.values())
 
     def _steps(self, loop: _Loop, copies: int, spare: float) -> list[_Step]:
-        steps, body = [], loop.own_size + sum(inner.size() for inner in loop.inner)
+        steps, body = [], loop.body_size()
         for factor in {*range(2, min(loop.trips // 2, _MAX_FACTOR) + 1), loop.trips}:
             added = copies * (body * (loop.copies(factor) - loop.copies(loop.factor)) - (factor == loop.trips))
             saves = loop.cost(loop.factor) - loop.cost(factor)
