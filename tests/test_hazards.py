@@ -61,7 +61,9 @@ def test_a_header_whose_start_has_too_many_terms_is_not_carried():
 
 
 def test_terms_that_vanish_in_32_bits():
-    assert_result("param y.s64 in [0, 9]\nfor (i = 0; i < y * 4294967296 + 2; i += 1) {\nA.s32(i) = 7\n}", [7, 7, 0], y=3)
+    assert_result(
+        "param y.s64 in [0, 9]\nfor (i = 0; i < y * 4294967296 + 2; i += 1) {\nA.s32(i) = 7\n}", [7, 7, 0], y=3
+    )
     assert_result("A.s32x2(0) = (4294967301, 5)", [5, 5])
 
 
