@@ -98,6 +98,8 @@ class SumWriter:
 
     def _fresh(self, value: Sum, bits: int) -> Expr:
         poly, const = value
+        if value.is_const:  # Every term was a multiple of 2**bits.
+            return Imm(const)
         if bits == 64 and fits_32_bits(value.range) and all(map(_is_narrow, poly.terms)):
             return self.low_bits(value, 32)
         one_step = poly.atom is not None or (
@@ -321,4 +323,4 @@ class SumWriter:
         if common <= 1 or (len(long) == 1 and common == abs(long[0][1])):
             return pieces
         inner = self._added(None, [(factor, c // common) for factor, c in long], 0, bits, lanes)
-        return [(inner, common)] + [(factor, c) for factor, c in pieces if not any(factor is f for f, _ in long)]
+        return [(inner, common)] + [piece for piece in pieces if piece not in long]
