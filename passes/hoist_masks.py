@@ -9,8 +9,9 @@ from jitir.algebra.canonical import Value
 from jitir.algebra.conditions import Mask
 from jitir.analysis.measure import Measured
 from jitir.analysis.outline import Outline, Place
-from jitir.ir.expr import Expr, postorder
+from jitir.ir.expr import Expr
 from jitir.ir.kernel import Kernel
+from jitir.ir.order import postorder
 from jitir.ir.stmt import Send, Seq, StmtGroup
 from jitir.ir.walk import without_unused_lets
 from jitir.passes.base import Context, define_pass

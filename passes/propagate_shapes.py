@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from jitir.algebra.resolver import declared_extent
-from jitir.ir.expr import Dim, Expr, postorder
+from jitir.ir.expr import Dim, Expr
 from jitir.ir.kernel import Kernel, Module, Param
+from jitir.ir.order import postorder
 from jitir.ir.stmt import Launch
 from jitir.ir.walk import statements, substitute
 from jitir.passes.base import Context, define_pass

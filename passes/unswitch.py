@@ -7,8 +7,9 @@ import attrs
 from jitir.analysis.measure import Measured
 from jitir.analysis.outline import Outline
 from jitir.analysis.ranges import Ranges
-from jitir.ir.expr import LOADS, Expr, Shuffle, postorder
+from jitir.ir.expr import LOADS, Expr, Shuffle
 from jitir.ir.kernel import Kernel
+from jitir.ir.order import postorder
 from jitir.ir.stmt import For, If, Let, Seq, Stmt, StmtGroup
 from jitir.ir.visitor import Mutator
 from jitir.ir.walk import free_vars

@@ -22,7 +22,7 @@ from jitir.backends.words import with_dots_on_words
 from jitir.backends.x86 import native_macros
 from jitir.interp.operators import bf16_bits, bf16_value
 from jitir.ir.dots import DOT
-from jitir.ir.expr import postorder
+from jitir.ir.order import postorder
 from jitir.passes import Context, lower_contracts
 from jitir.tools.bench import dots as benchmark
 

@@ -10,10 +10,10 @@ import jitir as j
 from jitir.interp.program import Program
 from jitir.interp.samples import named_inputs, realised, samples
 from jitir.ir import intrinsics
-from jitir.ir.expr import postorder
 from jitir.ir.floats import float_to_bits
 from jitir.ir.kernel import Module
 from jitir.ir.ops import BITWISE
+from jitir.ir.order import postorder
 from jitir.passes import optimize
 from jitir.prover.proof import Verdict, prove
 from jitir.testing import KernelMaker, assert_equivalent

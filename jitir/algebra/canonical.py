@@ -13,21 +13,9 @@ from jitir.algebra.sum_writer import SumWriter
 from jitir.analysis.intervals import is_power_of_two, point
 from jitir.analysis.outline import Outline
 from jitir.analysis.ranges import rounds_down_everywhere
-from jitir.ir.expr import (
-    LOADS,
-    Binary,
-    Cast,
-    Expr,
-    Imm,
-    Select,
-    Shuffle,
-    Ternary,
-    Unary,
-    Var,
-    cast,
-    settle_operands,
-)
+from jitir.ir.expr import LOADS, Binary, Cast, Expr, Imm, Select, Shuffle, Ternary, Unary, Var, cast
 from jitir.ir.ops import BITWISE, COMPARES, SHIFTS, Op, is_pack, is_unpack
+from jitir.ir.order import settle_operands
 from jitir.ir.stmt import Store
 from jitir.ir.types import Type, ptr, s32
 

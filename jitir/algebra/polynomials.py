@@ -16,7 +16,8 @@ import attrs
 
 from jitir.analysis.intervals import Range, spaced
 from jitir.analysis.ranges import Ranges
-from jitir.ir.expr import LOADS, Expr, Imm, Shuffle, postorder
+from jitir.ir.expr import LOADS, Expr, Imm, Shuffle
+from jitir.ir.order import postorder
 from jitir.ir.types import Type, s32, s64
 
 VOLATILE = 1000  # The level of a load, which may change at any statement.

@@ -9,8 +9,9 @@ from jitir.algebra.canonical import Canonicalizer
 from jitir.algebra.polynomials import Sum
 from jitir.analysis.outline import Outline
 from jitir.analysis.ranges import Ranges
-from jitir.ir.expr import GRID_VARS, LOADS, Buffer, Dim, Expr, Var, as_expr, cast, postorder
+from jitir.ir.expr import GRID_VARS, LOADS, Buffer, Dim, Expr, Var, as_expr, cast
 from jitir.ir.kernel import Kernel, Param
+from jitir.ir.order import postorder
 from jitir.ir.shapes import dense_strides
 from jitir.ir.stmt import Alloc, Let, Stmt, View
 from jitir.ir.types import Type, s32, u8

@@ -10,9 +10,10 @@ from math import gcd
 from jitir.algebra.polynomials import Poly, Polynomials, Sum, Term, constant_vector, signed, terms_range
 from jitir.analysis.cost import CostModel, is_short
 from jitir.analysis.intervals import Range, is_power_of_two
-from jitir.ir.expr import Binary, Cast, Expr, Imm, Ternary, Unary, cast, postorder
+from jitir.ir.expr import Binary, Cast, Expr, Imm, Ternary, Unary, cast
 from jitir.ir.make import broadcast
 from jitir.ir.ops import Op
+from jitir.ir.order import postorder
 from jitir.ir.types import Type, s32, s64, u32, u64
 
 _Piece = tuple[Expr, int]  # A factor and its coefficient.

@@ -9,24 +9,10 @@ import attrs
 from jitir.analysis.data import DataFlow
 from jitir.analysis.outline import Outline
 from jitir.analysis.ranges import Ranges
-from jitir.ir.expr import (
-    Binary,
-    Cast,
-    Expr,
-    Load,
-    Ptr,
-    Select,
-    Shuffle,
-    Space,
-    Ternary,
-    Unary,
-    Var,
-    buffer_of,
-    cast,
-    postorder,
-)
+from jitir.ir.expr import Binary, Cast, Expr, Load, Ptr, Select, Shuffle, Space, Ternary, Unary, Var, buffer_of, cast
 from jitir.ir.kernel import Kernel
 from jitir.ir.ops import BITWISE, Op
+from jitir.ir.order import postorder
 from jitir.ir.stmt import Let, Send, Seq, Stmt, Store, View
 from jitir.ir.types import s64
 from jitir.ir.visitor import Mutator

@@ -8,22 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from jitir.analysis.data import DataFlow
 from jitir.analysis.intervals import is_power_of_two
-from jitir.ir.expr import (
-    SHALLOW,
-    Binary,
-    Cast,
-    Expr,
-    Imm,
-    Load,
-    Select,
-    Shuffle,
-    Ternary,
-    Unary,
-    Var,
-    settle_operands,
-    span,
-)
+from jitir.ir.expr import SHALLOW, Binary, Cast, Expr, Imm, Load, Select, Shuffle, Ternary, Unary, Var, span
 from jitir.ir.ops import COMPARES, DIVISIONS, Op, is_pack, is_unpack
+from jitir.ir.order import settle_operands
 from jitir.ir.stmt import Alloc, Call, For, If, Let, Send, Stmt, StmtGroup, Store, Switch
 from jitir.ir.target import Target
 from jitir.ir.types import Type, ptr, s32, u32

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from jitir.ir.expr import FLOATS, LOADS, SYMBOLS, Buffer, Expr, Load, Ptr, Space, postorder
+from jitir.ir.expr import FLOATS, LOADS, SYMBOLS, Buffer, Expr, Load, Ptr, Space
+from jitir.ir.order import postorder
 from jitir.ir.stmt import Call, Let, Send, Stmt, Store
 from jitir.ir.types import ptr
 

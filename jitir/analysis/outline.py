@@ -9,8 +9,9 @@ import attrs
 from jitir.analysis.cost import CostModel
 from jitir.analysis.data import DataFlow
 from jitir.analysis.ranges import Ranges
-from jitir.ir.expr import GRID_VARS, Expr, postorder
+from jitir.ir.expr import GRID_VARS, Expr
 from jitir.ir.kernel import Kernel
+from jitir.ir.order import postorder
 from jitir.ir.stmt import For, If, Let, Seq, Stmt
 
 _LONG_LOOP = 32  # The most trips credited to a loop that might also be short.

@@ -18,24 +18,10 @@ from jitir.analysis.intervals import (
     spaced,
     whole,
 )
-from jitir.ir.expr import (
-    TRAPS,
-    Binary,
-    Buffer,
-    Cast,
-    Dim,
-    Expr,
-    Imm,
-    Load,
-    Select,
-    Shuffle,
-    Ternary,
-    Unary,
-    grid_var,
-    postorder,
-)
+from jitir.ir.expr import TRAPS, Binary, Buffer, Cast, Dim, Expr, Imm, Load, Select, Shuffle, Ternary, Unary, grid_var
 from jitir.ir.kernel import Kernel
 from jitir.ir.ops import COMPARES, DIVISIONS, SHIFTS, Op, is_pack, is_unpack
+from jitir.ir.order import postorder
 from jitir.ir.stmt import For, Let
 from jitir.ir.types import Type, s32, u32
 from jitir.ir.walk import let_value, statements

@@ -10,9 +10,10 @@ from math import prod
 import attrs
 
 from jitir.analysis.outline import Block, Outline, Place
-from jitir.ir.expr import SHALLOW, Buffer, Expr, Imm, Load, Space, Symbol, buffer_of, offset_of, postorder, span
+from jitir.ir.expr import SHALLOW, Buffer, Expr, Imm, Load, Space, Symbol, buffer_of, offset_of, span
 from jitir.ir.kernel import Kernel
 from jitir.ir.message import Message
+from jitir.ir.order import postorder
 from jitir.ir.stmt import Alloc, For, Let, Send, Stmt, Store
 from jitir.ir.target import Target
 

@@ -10,10 +10,11 @@ from jitir.algebra.resolver import Resolver, sizes_of
 from jitir.analysis.intervals import Range, quotient, spaced
 from jitir.analysis.ranges import rounds_down_everywhere
 from jitir.errors import UsageError
-from jitir.ir.expr import Binary, Buffer, Dim, Expr, Operand, as_expr, cast, postorder
+from jitir.ir.expr import Binary, Buffer, Dim, Expr, Operand, as_expr, cast
 from jitir.ir.kernel import Kernel
 from jitir.ir.make import div_up, group_count, group_id, maximum
 from jitir.ir.ops import Op
+from jitir.ir.order import postorder
 from jitir.ir.stmt import For, View
 from jitir.ir.types import s64
 

@@ -12,24 +12,10 @@ from jitir.backends.operators import LANE, PREFIX, Code, Operators, c_cast, call
 from jitir.backends.ramps import is_broadcast, spacing
 from jitir.backends.support import held_as, stored_as
 from jitir.backends.writer import Writer
-from jitir.ir.expr import (
-    COMPUTES,
-    LOADS,
-    Apply,
-    Buffer,
-    Cast,
-    Expr,
-    Imm,
-    Load,
-    Ptr,
-    Shuffle,
-    Space,
-    buffer_of,
-    postorder,
-    span,
-)
+from jitir.ir.expr import COMPUTES, LOADS, Apply, Buffer, Cast, Expr, Imm, Load, Ptr, Shuffle, Space, buffer_of, span
 from jitir.ir.intrinsics import function_named
 from jitir.ir.ops import is_pack, is_unpack
+from jitir.ir.order import postorder
 from jitir.ir.types import Type, ptr, s32, s64, u8
 
 _LONGEST = 160  # Characters. A longer operand gets a variable, which also bounds how deep parentheses nest.

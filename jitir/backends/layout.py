@@ -9,8 +9,9 @@ from jitir.analysis.intervals import Range, congruent
 from jitir.analysis.ranges import Ranges
 from jitir.backends.support import stored_as
 from jitir.ir.atomics import ATOMICS
-from jitir.ir.expr import Buffer, Expr, Load, Ptr, Space, buffer_of, offset_of, postorder
+from jitir.ir.expr import Buffer, Expr, Load, Ptr, Space, buffer_of, offset_of
 from jitir.ir.kernel import Kernel
+from jitir.ir.order import postorder
 from jitir.ir.stmt import Alloc, Call, Send, Stmt, Store, View
 from jitir.ir.types import Type, ptr, u8
 from jitir.ir.walk import statements

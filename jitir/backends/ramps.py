@@ -11,9 +11,10 @@ from typing import Any
 
 from jitir.analysis.cost import constant_lanes
 from jitir.analysis.ranges import Ranges
-from jitir.ir.expr import LOADS, Binary, Cast, Expr, Shuffle, postorder
+from jitir.ir.expr import LOADS, Binary, Cast, Expr, Shuffle
 from jitir.ir.kernel import Kernel
 from jitir.ir.ops import Op
+from jitir.ir.order import postorder
 from jitir.ir.stmt import Let, Seq, Stmt
 from jitir.ir.walk import Substituter, let_value
 

@@ -11,8 +11,9 @@ from jitir.backends.ramps import lane_step
 from jitir.backends.support import stored_as
 from jitir.errors import EmitError
 from jitir.ir.atomics import atomic_operation
-from jitir.ir.expr import LOADS, Expr, Load, Shuffle, Space, buffer_of, cast, postorder
+from jitir.ir.expr import LOADS, Expr, Load, Shuffle, Space, buffer_of, cast
 from jitir.ir.make import lane
+from jitir.ir.order import postorder
 from jitir.ir.stmt import Send, Store
 from jitir.ir.types import Type, s64
 

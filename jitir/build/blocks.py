@@ -13,7 +13,8 @@ from typing import Any, ParamSpec, TypeVar
 import attrs
 
 from jitir.errors import IRTypeError, JitirError, Location, UsageError
-from jitir.ir.expr import Binary, Expr, Imm, Var, postorder
+from jitir.ir.expr import Binary, Expr, Imm, Var
+from jitir.ir.order import postorder
 from jitir.ir.stmt import Let, Stmt
 from jitir.text.names import FreshNames
 

@@ -16,8 +16,9 @@ from jitir.interp.memory import ArrayMemory, Pointer, elements_spanned
 from jitir.interp.operators import Value, conversion, dtype_of, stored_dtype
 from jitir.interp.program import Program
 from jitir.interp.slots import Slots
-from jitir.ir.expr import Buffer, Expr, Var, postorder
+from jitir.ir.expr import Buffer, Expr, Var
 from jitir.ir.kernel import Kernel, Module, Param
+from jitir.ir.order import postorder
 from jitir.ir.stmt import Launch, View
 from jitir.ir.types import f32, f64, s32
 from jitir.ir.walk import statements

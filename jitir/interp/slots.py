@@ -9,7 +9,8 @@ import numpy as np
 
 from jitir.errors import RunError
 from jitir.interp.operators import Operation, constant, operation
-from jitir.ir.expr import SYMBOLS, TRAPS, Cast, Dim, Expr, Imm, Load, Ptr, Symbol, postorder
+from jitir.ir.expr import SYMBOLS, TRAPS, Cast, Dim, Expr, Imm, Load, Ptr, Symbol
+from jitir.ir.order import postorder
 from jitir.ir.types import ptr
 
 Step = Callable[[list[Any]], None]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from jitir.ir.expr import SHALLOW, Expr, postorder
+from jitir.ir.expr import SHALLOW, Expr
+from jitir.ir.order import postorder
 
 
 class _Row(NamedTuple):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from jitir.errors import Location, VerifyError
-from jitir.ir.expr import GRID_VARS, LOADS, Buffer, Expr, Symbol, postorder
+from jitir.ir.expr import GRID_VARS, LOADS, Buffer, Expr, Symbol
 from jitir.ir.kernel import Kernel, Module
+from jitir.ir.order import postorder
 from jitir.ir.stmt import Launch, Seq
 from jitir.limits import MAX_BLOCK_NESTING
 

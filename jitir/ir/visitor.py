@@ -9,8 +9,9 @@ from typing import Any, ClassVar, Self, TypeVar, overload
 
 import attrs
 
-from jitir.ir.expr import EXPR_CLASSES, SHALLOW, Binary, Expr, postorder
+from jitir.ir.expr import EXPR_CLASSES, SHALLOW, Binary, Expr
 from jitir.ir.kernel import Kernel, Module
+from jitir.ir.order import postorder
 from jitir.ir.stmt import STMT_CLASSES, Seq, Stmt
 
 Node = Expr | Stmt | Kernel | Module

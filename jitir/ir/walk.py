@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 import attrs
 
 from jitir.errors import IRTypeError
-from jitir.ir.expr import SYMBOLS, Expr, Operand, Symbol, Var, as_expr, cast, postorder
+from jitir.ir.expr import SYMBOLS, Expr, Operand, Symbol, Var, as_expr, cast
 from jitir.ir.kernel import Kernel
+from jitir.ir.order import postorder
 from jitir.ir.stmt import Let, Seq, Stmt
 from jitir.ir.visitor import Mutator
 

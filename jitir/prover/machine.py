@@ -6,9 +6,10 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from typing import Any
 
 from jitir.ir.atomics import ATOMICS, atomic_operation
-from jitir.ir.expr import Buffer, Dim, Expr, Imm, Load, Ptr, Space, buffer_of, offset_of, postorder
+from jitir.ir.expr import Buffer, Dim, Expr, Imm, Load, Ptr, Space, buffer_of, offset_of
 from jitir.ir.intrinsics import intrinsic_named
 from jitir.ir.kernel import Kernel
+from jitir.ir.order import postorder
 from jitir.ir.shapes import dense_strides
 from jitir.ir.stmt import Alloc, Call, For, If, Let, Send, Seq, StmtGroup, Store, Switch, View
 from jitir.ir.types import Type, ptr, s32, s64, u64

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from jitir.ir.expr import Expr, Symbol, postorder
+from jitir.ir.expr import Expr, Symbol
+from jitir.ir.order import postorder
 from jitir.ir.stmt import Seq
 
 

@@ -26,11 +26,11 @@ from jitir.ir.expr import (
     Ternary,
     Unary,
     Var,
-    postorder,
 )
 from jitir.ir.floats import float_to_bits
 from jitir.ir.kernel import Kernel, Module, Param
 from jitir.ir.ops import DIVISIONS, Op
+from jitir.ir.order import postorder
 from jitir.ir.stmt import (
     Alloc,
     Call,

@@ -15,8 +15,9 @@ from jitir.analysis.cost import is_computed
 from jitir.analysis.measure import Measured
 from jitir.analysis.outline import Block, Outline, Place, common_block
 from jitir.analysis.registers import value_bytes
-from jitir.ir.expr import LOADS, SHALLOW, Binary, Buffer, Cast, Expr, Shuffle, Var, cast, postorder
+from jitir.ir.expr import LOADS, SHALLOW, Binary, Buffer, Cast, Expr, Shuffle, Var, cast
 from jitir.ir.make import broadcast
+from jitir.ir.order import postorder
 from jitir.ir.stmt import Alloc, Let, Seq, Stmt, StmtGroup, Store
 from jitir.ir.types import Type, ptr
 from jitir.passes.base import Context, Remark

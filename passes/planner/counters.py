@@ -8,9 +8,10 @@ from typing import Any
 
 import attrs
 
-from jitir.ir.expr import Binary, Expr, Imm, Ternary, Var, postorder
+from jitir.ir.expr import Binary, Expr, Imm, Ternary, Var
 from jitir.ir.kernel import Kernel
 from jitir.ir.ops import Op
+from jitir.ir.order import postorder
 from jitir.ir.stmt import For
 from jitir.ir.types import s32
 from jitir.ir.walk import Substituter, statements

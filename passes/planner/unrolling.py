@@ -10,9 +10,10 @@ import attrs
 
 from jitir.analysis.cost import LOOP_CONTROL
 from jitir.analysis.outline import Block, Outline, Place
-from jitir.ir.expr import Binary, Expr, Imm, cast, postorder
+from jitir.ir.expr import Binary, Expr, Imm, cast
 from jitir.ir.kernel import Kernel
 from jitir.ir.ops import COMPARES, DIVISIONS
+from jitir.ir.order import postorder
 from jitir.ir.stmt import For, Let, Seq, Stmt
 from jitir.ir.walk import clone
 from jitir.passes.base import Context

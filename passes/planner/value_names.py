@@ -7,8 +7,9 @@ from typing import Any
 from zlib import crc32
 
 from jitir.analysis.outline import Outline
-from jitir.ir.expr import GRID_VARS, SHALLOW, Binary, Cast, Expr, Imm, Symbol, Var, settle_operands
+from jitir.ir.expr import GRID_VARS, SHALLOW, Binary, Cast, Expr, Imm, Symbol, Var
 from jitir.ir.ops import Op, is_pack
+from jitir.ir.order import settle_operands
 from jitir.text.names import FreshNames
 
 _NAMES = 10_000

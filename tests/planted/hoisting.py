@@ -7,8 +7,9 @@ import attrs
 
 import jitir as j
 from jitir.analysis.registers import value_bytes
-from jitir.ir.expr import LOADS, TRAPS, cast, postorder
+from jitir.ir.expr import LOADS, TRAPS, cast
 from jitir.ir.ops import packed_type
+from jitir.ir.order import postorder
 from jitir.ir.types import ptr
 from jitir.passes import Pass
 

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 
 import attrs
 
-from jitir.ir.expr import Buffer, Cast, Expr, Imm, Load, Shuffle, Var, cast, postorder
+from jitir.ir.expr import Buffer, Cast, Expr, Imm, Load, Shuffle, Var, cast
 from jitir.ir.kernel import Kernel
 from jitir.ir.make import broadcast
+from jitir.ir.order import postorder
 from jitir.ir.stmt import Call, For, Let, Send, Seq, Stmt, Store
 from jitir.ir.types import Type, ptr
 from jitir.ir.walk import let_value, statements, substitute

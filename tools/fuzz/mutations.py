@@ -9,9 +9,10 @@ from contextlib import suppress
 import attrs
 
 from jitir.errors import JitirError
-from jitir.ir.expr import Binary, Expr, Imm, postorder
+from jitir.ir.expr import Binary, Expr, Imm
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.ops import COMPARES, Op
+from jitir.ir.order import postorder
 from jitir.ir.stmt import For, Seq, Stmt
 from jitir.ir.verify import verify
 from jitir.ir.walk import clone, statements, substitute

@@ -10,8 +10,9 @@ from typing import Any
 import attrs
 
 from jitir.errors import JitirError
-from jitir.ir.expr import Expr, Imm, Var, postorder
+from jitir.ir.expr import Expr, Imm, Var
 from jitir.ir.kernel import Kernel, Module
+from jitir.ir.order import postorder
 from jitir.ir.stmt import Alloc, Let, Stmt, View
 from jitir.ir.target import DEFAULT_TARGET
 from jitir.ir.verify import verify

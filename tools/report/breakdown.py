@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from jitir.analysis.cost import CostModel
 from jitir.analysis.outline import Outline, Place
-from jitir.ir.expr import Cast, Expr, buffer_of, postorder
+from jitir.ir.expr import Cast, Expr, buffer_of
 from jitir.ir.ops import is_pack, is_unpack
+from jitir.ir.order import postorder
 from jitir.ir.stmt import For, If, Let, Send, Stmt, Store, Switch
 
 

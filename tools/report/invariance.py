@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from jitir.analysis.outline import Outline, Place
-from jitir.ir.expr import Expr, Load, postorder
+from jitir.ir.expr import Expr, Load
+from jitir.ir.order import postorder
 from jitir.ir.stmt import For, Let
 
 _MEMORY = 1 << 30  # The level of a value that is loaded, which no loop can be left with.

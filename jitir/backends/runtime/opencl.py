@@ -16,9 +16,10 @@ from jitir.backends.support import held_as
 from jitir.errors import EmitError, RunError, UsageError
 from jitir.interp.arguments import Grid, Signature
 from jitir.interp.run import Launcher
-from jitir.ir.expr import Binary, postorder
+from jitir.ir.expr import Binary
 from jitir.ir.kernel import Kernel
 from jitir.ir.ops import Op
+from jitir.ir.order import postorder
 from jitir.ir.types import f32
 from jitir.ir.walk import statements
 
