@@ -119,6 +119,9 @@ MISTAKES = {
     "step of a loop must be positive": lambda build, out, n: build.loop(n, 0, -1),
     "otherwise must directly follow": lambda build, out, n: build.otherwise(),
     "needs a `with`": lambda build, out, n: (build.guard(n > 0), build.finish()),
+    "True or False": lambda build, out, n: j.convert(n == 0, j.f32),
+    "a mask holds": lambda build, out, n: out.store(0, 1, j.select(n > 0, n != 3, n < -4)),
+    "all 4 lanes would go to one element of out": lambda build, out, n: out.store(n, build.lanes(4)),
     "parameters only": lambda build, out, n: build.grid(j.group_id(0)),
 }
 
@@ -160,3 +163,19 @@ def test_lowering_reports_a_result_over_the_budget():
     lowered = lower_sends(build.finish(), context)
     assert "needs 128 B, and the budget is 64 B" in str(context.remarks[0])
     assert lower_sends(lowered) is lowered
+
+
+def test_lanes_may_meet_in_one_element_by_an_atomic_or_under_a_mask():
+    build, out = started()
+    lanes = build.lanes(4)
+    out.atomic_add(0, lanes)
+    out.store(1, lanes, mask=lanes.eq(2))
+    assert outcome(build)[:3] == [6, 2, 0]
+
+
+def test_a_store_to_an_attribute_that_does_not_exist_is_refused():
+    build, out = started()
+    with pytest.raises(AttributeError, match="value"):
+        out.value = 1
+    with pytest.raises(AttributeError, match="val"):
+        build.registers("total", j.s32).val = 1

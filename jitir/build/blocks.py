@@ -13,7 +13,7 @@ from typing import Any, ParamSpec, TypeVar
 import attrs
 
 from jitir.errors import IRTypeError, JitirError, Location, UsageError
-from jitir.ir.expr import Binary, Expr, Imm, Var, postorder
+from jitir.ir.expr import Binary, Expr, Imm, Select, Var, postorder
 from jitir.ir.stmt import Let, Stmt
 from jitir.text.names import FreshNames
 
@@ -49,6 +49,12 @@ def located(method: Callable[_Params, _Result]) -> Callable[_Params, _Result]:
             raise
 
     return call
+
+
+def refuse_python_truth(values: Iterable[Any]) -> None:
+    """`==` and `!=` give Python's own True or False, which would silently stand for every lane."""
+    if any(isinstance(each, bool) or (isinstance(each, Imm) and each.type.is_bool) for each in values):
+        raise IRTypeError("a mask holds Python's True or False: compare with a.eq(b) and a.ne(b), not == and !=")
 
 
 class Blocks:
@@ -105,8 +111,7 @@ class Blocks:
     def checked(self, value: Any) -> Any:
         """The value, unless it shows that the user wrote `==` or `!=`, which give Python's own True or False."""
         nodes = postorder([value], self._checked) if isinstance(value, Expr) else []
-        operands = [child for node in nodes if isinstance(node, Binary) for child in node.children]
-        if isinstance(value, bool) or any(isinstance(each, Imm) and each.type.is_bool for each in operands):
-            raise IRTypeError("a mask holds Python's True or False: compare with a.eq(b) and a.ne(b), not == and !=")
+        operands = [child for node in nodes if isinstance(node, Binary | Select) for child in node.children]
+        refuse_python_truth(operands if isinstance(value, Expr) else [value])
         self._checked.update(nodes)
         return value

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import attrs
 
-from jitir.build.blocks import Blocks, located
+from jitir.build.blocks import Blocks, located, refuse_python_truth
 from jitir.errors import IRTypeError
 from jitir.ir.expr import ONE, ZERO, Buffer, Expr, Imm, Load, Operand, Ptr, as_expr, cast
 from jitir.ir.make import broadcast, select
@@ -24,6 +24,8 @@ Index = Operand | tuple[Operand, ...]
 @located
 def convert(value: Operand, type_: Type) -> Expr:
     """Each lane of a value in another element type."""
+    if not isinstance(value, Expr):
+        refuse_python_truth([value])
     value = as_expr(value, type_)
     return cast(type_.x(value.type.lanes), value)
 
@@ -105,6 +107,8 @@ class Indexed:
 class Tensor(Indexed):
     """Global memory or SLM. An index may have lanes, and each lane then moves one element."""
 
+    __slots__ = ()  # Otherwise `tensor.value = x` would store nothing, and say nothing.
+
     @located
     def load(self, index: Index, mask: Expr | None = None, other: Operand | None = None) -> Expr:
         """The elements as they are now. A lane that `mask` disables reads nothing, and gives `other` or 0."""
@@ -159,6 +163,11 @@ class Tensor(Indexed):
     @located
     def _write(self, op: str, index: Index, value: Operand, mask: Expr | None) -> None:
         value = self.item(value)
+        if op == "store" and mask is None and value.type.lanes > 1 and self._items(index).type.lanes == 1:
+            raise IRTypeError(
+                f"all {value.type.lanes} lanes would go to one element of {self.buffer.name}: "
+                f"add lanes({value.type.lanes}) to the index, or pick one with jitir.lane"
+            )
         offsets = self._offsets(index, mask, value)
         type_ = self.type.x(offsets.type.lanes)
         data = self._staging(type_)
@@ -168,6 +177,8 @@ class Tensor(Indexed):
 
 class Registers(Indexed):
     """A thread's own array, whose items may be vectors. With no axes it is a variable: use `value`."""
+
+    __slots__ = ()
 
     @located
     def load(self, index: Index = ()) -> Expr:
