@@ -122,6 +122,12 @@ MISTAKES = {
     "True or False": lambda build, out, n: j.convert(n == 0, j.f32),
     "a mask holds": lambda build, out, n: out.store(0, 1, j.select(n > 0, n != 3, n < -4)),
     "all 4 lanes would go to one element of out": lambda build, out, n: out.store(n, build.lanes(4)),
+    "range of m is a pair": lambda build, out, n: build.scalar("m", range=range(1, 9)),
+    "and then a type": lambda build, out, n: j.convert(n, np.float32),
+    "lanes must be a positive Python integer, got n": lambda build, out, n: build.lanes(n),
+    "lanes must be a positive Python integer, got 0": lambda build, out, n: build.lanes(0),
+    "strides of x are lists": lambda build, out, n: build.buffer("x", j.f32, [4], strides=1),
+    "strides of part are lists": lambda build, out, n: out.view("part", 0, 4),
     "parameters only": lambda build, out, n: build.grid(j.group_id(0)),
 }
 

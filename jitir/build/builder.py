@@ -6,14 +6,14 @@ import math
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Self
+from typing import Any, Self, SupportsIndex
 
 import attrs
 
 from jitir.analysis.ranges import Ranges
 from jitir.build.blocks import Blocks, locate, located, user_line
 from jitir.build.reads import with_reads_inlined
-from jitir.build.tensors import Indexed, Registers, Tensor, row_major
+from jitir.build.tensors import Indexed, Registers, Tensor, check_extents, row_major
 from jitir.errors import IRTypeError, UsageError
 from jitir.ir.contexts import ContextKey, ctx_begin, ctx_end, ukernel
 from jitir.ir.expr import Buffer, Dim, Expr, Imm, Operand, Space, Var, as_expr
@@ -69,6 +69,8 @@ class Builder:
     @located
     def scalar(self, name: str, type: Type = s32, range: tuple[int, int] | None = None, align: int = 1) -> Var:
         """An input. It lies in `range`, ends included, and is a multiple of `align`."""
+        if range is not None and not (isinstance(range, tuple | list) and len(range) == 2):
+            raise IRTypeError(f"the range of {name} is a pair (lowest, highest), got {range!r}")
         var = Var(name, type)
         self._declare(Param(var, range, align))
         return var
@@ -78,6 +80,7 @@ class Builder:
         """An array that the caller passes, dense and row-major by default. An extent of None may be anything."""
         if not isinstance(type, Type) or not isinstance(shape, Sequence):
             raise IRTypeError(f"{name} needs a type and a shape, as in (jitir.f32, [rows, 8]); got {type!r}, {shape!r}")
+        check_extents(name, shape, strides)
         buffer = Buffer(name, 0, Space.GLOBAL, type, len(shape))
         sizes = _or_dims(buffer, "size", shape)
         strides = row_major(sizes) if strides is None else strides
@@ -142,6 +145,8 @@ class Builder:
     @located
     def lanes(self, count: int) -> Expr:
         """The vector 0, 1, ..., count - 1."""
+        if not isinstance(count, SupportsIndex) or operator.index(count) < 1:
+            raise IRTypeError(f"the number of lanes must be a positive Python integer, got {count!r}")
         return vector(range(count))
 
     @located

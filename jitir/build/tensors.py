@@ -24,10 +24,19 @@ Index = Operand | tuple[Operand, ...]
 @located
 def convert(value: Operand, type_: Type) -> Expr:
     """Each lane of a value in another element type."""
+    if not isinstance(type_, Type):
+        raise IRTypeError(f"convert takes a value and then a type, such as jitir.f32; got {type_!r}")
     if not isinstance(value, Expr):
         refuse_python_truth([value])
     value = as_expr(value, type_)
     return cast(type_.x(value.type.lanes), value)
+
+
+def check_extents(name: str, shape: object, strides: object) -> None:
+    if not isinstance(shape, Sequence) or not isinstance(strides, Sequence | None):
+        raise IRTypeError(
+            f"the shape and strides of {name} are lists, with an item per axis; got {shape!r}, {strides!r}"
+        )
 
 
 def _product(a: Expr, b: Expr) -> Expr:
@@ -145,6 +154,7 @@ class Tensor(Indexed):
         self, name: str, start: Index, shape: Sequence[Operand], strides: Sequence[Operand] | None = None
     ) -> Tensor:
         """A part that begins at an index. Without `strides` it has those of this tensor."""
+        check_extents(name, shape, strides)
         buffer = Buffer(self._blocks.fresh(name), 0, self.buffer.space, self.type, len(shape))
         view = View(buffer, self.buffer, self._items(start, True), shape, self.strides if strides is None else strides)
         self._blocks.add(view)
