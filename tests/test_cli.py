@@ -169,3 +169,21 @@ def test_a_fault_in_the_users_module_is_reported_with_its_line(cli, tmp_path, mo
     monkeypatch.syspath_prepend(tmp_path)
     status, _, err = cli("opt", CONV, *words)
     assert status == 2 and place in err
+
+
+def test_emit_does_not_replace_its_input(cli, tmp_path):
+    path, text = tmp_path / "conv.jir", j.to_text(j.read(CONV))
+    path.write_text(text)
+    status, _, err = cli("emit", path, "-o", path)
+    assert status == 2 and "it is an input" in err
+    assert path.read_text() == text
+
+
+@pytest.mark.parametrize("words", [["opt"], ["explain"], ["emit"], ["reduce", "--test", "true"]])
+def test_a_missing_folder_is_reported_before_the_work(cli, tmp_path, words):
+    path = tmp_path / "missing" / "out"
+    assert cli(*words, CONV, "-o", path) == (
+        2,
+        "",
+        f"jitir: error: {path}: cannot write it: its folder does not exist\n",
+    )

@@ -5,9 +5,23 @@ from __future__ import annotations
 import os
 import shutil
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
-from jitir.errors import JitirError, Location
+from jitir.errors import JitirError, Location, UsageError
+
+
+def check_destination(path: str | None, inputs: Iterable[str] = ()) -> None:
+    """Fails before the work that fills a file, which may take minutes."""
+    if path is None or path == "-":
+        return
+    real = os.path.realpath(path)
+    if real in map(os.path.realpath, inputs):
+        raise UsageError("it is an input, so the output will not replace it", Location(path, 0))
+    if os.path.isdir(real):
+        raise UsageError("cannot write it: it is a folder", Location(path, 0))
+    if not os.path.isdir(os.path.dirname(real)):
+        raise UsageError("cannot write it: its folder does not exist", Location(path, 0))
 
 
 def write_output(path: str | os.PathLike[str] | None, content: str | bytes) -> None:

@@ -7,7 +7,7 @@ import argparse
 from jitir.backends.dialects import DIALECTS
 from jitir.backends.source import emit
 from jitir.tools.options import add_input_options, load_module
-from jitir.tools.output import write_output
+from jitir.tools.output import check_destination, write_output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,5 +18,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    check_destination(args.output, [args.file])
     write_output(args.output, emit(load_module(args.file, args), args.backend))
     return 0

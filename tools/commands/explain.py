@@ -7,7 +7,7 @@ import json
 
 from jitir.text.printer import STYLES, to_text
 from jitir.tools.options import add_input_options, add_pass_options, load_kernel, pass_options
-from jitir.tools.output import write_output
+from jitir.tools.output import check_destination, write_output
 from jitir.tools.report import explain
 from jitir.tools.report.pipelines import known_options
 
@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    check_destination(args.output)
     kernel = load_kernel(args.file, args)
     options = known_options([args.passes], pass_options(args))
     report = explain(kernel, args.passes, pins=args.pin, forbids=args.forbid, **options)

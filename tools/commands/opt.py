@@ -13,7 +13,7 @@ from jitir.text.printer import STYLES, to_text
 from jitir.tools.commands.check import add_check_options, report_check
 from jitir.tools.commands.prove import add_proof_options, report_proof
 from jitir.tools.options import add_input_options, add_pass_options, load_module, load_user_code, pass_options
-from jitir.tools.output import write_output
+from jitir.tools.output import check_destination, write_output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    check_destination(args.output)
     load_user_code(args)
     pipeline = as_pipeline(args.passes)
     before = latest = load_module(args.file, args)

@@ -11,9 +11,8 @@ from typing import Any
 from jitir.errors import UsageError
 from jitir.tools.cli import BAD_INPUT
 from jitir.tools.options import add_input_options, add_pass_options, load_kernel, load_user_code, pass_options
-from jitir.tools.output import write_output
+from jitir.tools.output import check_destination, write_output
 from jitir.tools.report import StagePressure, pressure, pressure_by_stage, to_html
-from jitir.tools.report.destination import check_destination
 from jitir.tools.report.peak import TOP
 from jitir.tools.report.pipelines import known_options
 from jitir.tools.report.table import Cell, Table

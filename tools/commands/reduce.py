@@ -17,7 +17,7 @@ from jitir.tools.fuzz.external import CommandTest
 from jitir.tools.fuzz.judge import SECONDS_PER_PASS, Judge
 from jitir.tools.fuzz.reducer import Reducer, shrunk
 from jitir.tools.options import add_input_options, add_pass_options, load_module, pass_options
-from jitir.tools.output import write_output
+from jitir.tools.output import check_destination, write_output
 
 SECONDS = 300.0
 
@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    check_destination(args.output)
     if not (args.seconds > 0 and 0 < args.hang <= 1e6):
         raise UsageError("--seconds and --hang must be more than 0, and --hang at most 1e+06")
     if args.emit != "jitir" and args.test is None:

@@ -10,11 +10,10 @@ from jitir.errors import UsageError
 from jitir.limits import MAX_REGS
 from jitir.tools.cli import BAD_INPUT
 from jitir.tools.options import add_input_options, load_user_code, pass_options
-from jitir.tools.output import write_output
+from jitir.tools.output import check_destination, write_output
 from jitir.tools.parallel import add_parallel_options, open_executor
 from jitir.tools.report import Sweep, SweepInterrupted, plot, sweep
 from jitir.tools.report.budgets import DEFAULT_REGS, ERROR
-from jitir.tools.report.destination import check_destination
 from jitir.tools.report.pipelines import known_options
 from jitir.tools.report.plot import plot_format
 
