@@ -187,3 +187,11 @@ def test_a_missing_folder_is_reported_before_the_work(cli, tmp_path, words):
         "",
         f"jitir: error: {path}: cannot write it: its folder does not exist\n",
     )
+
+
+def test_a_pass_that_raises_is_not_taken_for_a_difference(cli, tmp_path, monkeypatch):
+    (tmp_path / "raising.py").write_text("def rewrite(kernel):\n    return kernel.bdy\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    status, out, err = cli("opt", CONV, "--passes", "raising:rewrite", "--check")
+    assert (status, out) == (4, "")
+    assert 'raising.py", line 2' in err and "AttributeError" in err

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -12,7 +13,7 @@ from jitir.errors import JitirError
 from jitir.tools.commands import COMMANDS
 
 BAD_INPUT = 2
-_INTERRUPTED, _PIPE_CLOSED = 130, 141
+_CRASHED, _INTERRUPTED, _PIPE_CLOSED = 4, 130, 141
 
 
 def _parser(chosen: str | None) -> argparse.ArgumentParser:
@@ -50,3 +51,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _PIPE_CLOSED
         print(f"jitir: error: {error.filename or 'output'}: {error.strerror or error}", file=sys.stderr)
         return BAD_INPUT
+    except Exception:  # Python's own status, 1, would say that the kernels differ.
+        traceback.print_exc()
+        return _CRASHED
