@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from jitir.errors import BudgetError, UsageError, VerifyError
-from jitir.ir.kernel import Kernel, Module
+from jitir.ir.kernel import Kernel, Module, as_module
 from jitir.ir.target import Target
 from jitir.ir.verify import verify
 from jitir.passes.base import Context, Pass, Program
@@ -34,8 +34,8 @@ def optimize(
     pipeline, context = as_pipeline(passes), context or Context()
     if unknown := sorted(options.keys() - {option for each in pipeline for option in each.options}):
         raise UsageError(f"none of these passes has an option {unknown[0]}")
-    program = program.with_target(target, regs, reserved)
     verify(program)
+    program = program.with_target(target, regs, reserved)
     for each in pipeline:
         start = time.perf_counter()
         program = each(program, context, **{key: value for key, value in options.items() if key in each.options})
@@ -43,7 +43,7 @@ def optimize(
             _verify_result(program, each)
         if after_each:
             after_each(each, program, time.perf_counter() - start)
-    for kernel in (program.kernels if isinstance(program, Module) else [program]) if strict else ():
+    for kernel in as_module(program).kernels if strict else ():
         if (peak := context.measure(kernel).peak) > kernel.target.budget:
             raise BudgetError(
                 f"{kernel.name} needs {peak} bytes of registers, and the budget is {kernel.target.budget}"

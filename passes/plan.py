@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
-from math import inf
 
 from jitir.analysis.cost import takes_code
 from jitir.analysis.measure import Measured
 from jitir.analysis.outline import Outline
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Let, Send, Stmt, Store
-from jitir.passes.base import Context, define_pass
+from jitir.passes.base import Context, Remark, define_pass
 from jitir.passes.collector import collector_paused
 from jitir.passes.planner.supply import Attempt, Features, attempts
-from jitir.passes.planner.unrolling import Unroller
+from jitir.passes.planner.unrolling import NO_GROWTH, Unroller
 from jitir.passes.unroll import GROWTH, size_limit
 from jitir.passes.unswitch import unswitched
 
+_TRIES = 3
 _SET_UP, _SET_UP_SHARE = 16, 0.2  # The statements that a kernel typically spends before its first loop.
 _EVERYTHING = Features(fuse=True, masks=True, reuse=True, carry=True)
 
@@ -37,19 +37,36 @@ def _attempts(before: Measured, context: Context, max_size: float) -> Iterator[A
     start = unswitched(before.outline, moved)
     outline = before.outline if start is before.kernel else Outline(start)
     unroller = Unroller(outline, partial(_planned_size, outline), context)
-    allowance = max_size - min(_SET_UP, max_size * _SET_UP_SHARE)
-    for last_try in (False, False, False, True):
-        unrolls = unroller.choose(0 if last_try else allowance)
-        source, room = (Outline(unroller.unrolled(), outline), max_size) if unrolls else (outline, inf)
-        found = list(attempts(source, before.limit, _EVERYTHING, context, room))
-        allowed = [(result, draft) for result, draft in found if result.size <= room and result.peak <= before.limit]
-        for result, draft in allowed:
+
+    def explained(found: Iterable[Attempt], lacking: str = NO_GROWTH) -> Iterator[Attempt]:
+        for result, draft in found:
             draft.remarks[:0] = moved.remarks
-            unroller.explain(draft)
+            unroller.explain(draft, lacking)
             yield result, draft
-        if allowed or not unrolls:
+
+    allowance, lacking = max_size - min(_SET_UP, max_size * _SET_UP_SHARE), NO_GROWTH
+    for _ in range(_TRIES):
+        if not unroller.choose(allowance):
+            break
+        found = list(attempts(Outline(unroller.unrolled(), outline), before.limit, _EVERYTHING, context, max_size))
+        allowed = [
+            (result, draft) for result, draft in found if result.size <= max_size and result.peak <= before.limit
+        ]
+        if not allowed:
+            allowance = unroller.size() * min(max_size / min(result.size for result, _ in found), 0.98)
+            continue
+        refused = min(sum(remark.saves for remark in draft.remarks if _lacked_room(remark)) for _, draft in allowed)
+        yield from explained(allowed)
+        if refused <= unroller.saves():
             return
-        allowance = unroller.size() * min(max_size / min(result.size for result, _ in found), 0.98)
+        lacking = "its copies would crowd better values out of the registers"
+        break
+    unroller.choose(0)
+    yield from explained(attempts(outline, before.limit, _EVERYTHING, context), lacking)
+
+
+def _lacked_room(remark: Remark) -> bool:
+    return not remark.done and remark.value is not None
 
 
 def _planned_size(outline: Outline, stmt: Stmt) -> float:

@@ -39,3 +39,8 @@ def test_widen_overflow_gives_the_events_of_onednn(corpus):
     assert j.check(after, passes.widen_overflow(before))
     fits = j.read(corpus / "small.ir")
     assert passes.widen_overflow(fits) is fits
+
+
+def test_unrolling_gives_way_where_it_crowds_out_more_than_it_saves(corpus):
+    tight = j.read(corpus.parent / "logs" / "xe2-conv-with-reorder.log", regs=136)
+    assert j.overhead(passes.optimize(tight)) <= j.overhead(passes.optimize(tight, growth=1))

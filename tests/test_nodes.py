@@ -143,3 +143,18 @@ def test_same_is_equality_up_to_identity():
     assert not j.same(x + y, x + x)
     assert not j.same(x + 1, x + Imm(1, u32))
     assert not j.same(j.group_id(0), j.group_id(1))
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda: j.Var("f", j.f32) * (x == y), "a.eq"),
+        (lambda: j.select(x == y, x, y), "a.eq"),
+        (lambda: range(x), "build a loop"),
+        (lambda: j.to_text("kernel"), "expected a Kernel or a Module, got str"),
+        (lambda: j.passes.optimize(j.Builder("unfinished")), "got Builder"),
+    ],
+)
+def test_a_python_habit_gets_advice(mistake, advice):
+    with pytest.raises(j.JitirError, match=advice):
+        mistake()

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import attrs
 
-from jitir.build.blocks import Blocks, located
+from jitir.build.blocks import Blocks, located, refuse_python_truth
 from jitir.errors import IRTypeError
 from jitir.ir.expr import ONE, ZERO, Buffer, Expr, Imm, Load, Operand, Ptr, as_expr, cast
 from jitir.ir.make import broadcast, select
@@ -24,8 +24,19 @@ Index = Operand | tuple[Operand, ...]
 @located
 def convert(value: Operand, type_: Type) -> Expr:
     """Each lane of a value in another element type."""
+    if not isinstance(type_, Type):
+        raise IRTypeError(f"convert takes a value and then a type, such as jitir.f32; got {type_!r}")
+    if not isinstance(value, Expr):
+        refuse_python_truth([value])
     value = as_expr(value, type_)
     return cast(type_.x(value.type.lanes), value)
+
+
+def check_extents(name: str, shape: object, strides: object) -> None:
+    if not isinstance(shape, Sequence) or not isinstance(strides, Sequence | None):
+        raise IRTypeError(
+            f"the shape and strides of {name} are lists, with an item per axis; got {shape!r}, {strides!r}"
+        )
 
 
 def _product(a: Expr, b: Expr) -> Expr:
@@ -105,6 +116,8 @@ class Indexed:
 class Tensor(Indexed):
     """Global memory or SLM. An index may have lanes, and each lane then moves one element."""
 
+    __slots__ = ()  # Otherwise `tensor.value = x` would store nothing, and say nothing.
+
     @located
     def load(self, index: Index, mask: Expr | None = None, other: Operand | None = None) -> Expr:
         """The elements as they are now. A lane that `mask` disables reads nothing, and gives `other` or 0."""
@@ -141,6 +154,7 @@ class Tensor(Indexed):
         self, name: str, start: Index, shape: Sequence[Operand], strides: Sequence[Operand] | None = None
     ) -> Tensor:
         """A part that begins at an index. Without `strides` it has those of this tensor."""
+        check_extents(name, shape, strides)
         buffer = Buffer(self._blocks.fresh(name), 0, self.buffer.space, self.type, len(shape))
         view = View(buffer, self.buffer, self._items(start, True), shape, self.strides if strides is None else strides)
         self._blocks.add(view)
@@ -159,6 +173,11 @@ class Tensor(Indexed):
     @located
     def _write(self, op: str, index: Index, value: Operand, mask: Expr | None) -> None:
         value = self.item(value)
+        if op == "store" and mask is None and value.type.lanes > 1 and self._items(index).type.lanes == 1:
+            raise IRTypeError(
+                f"all {value.type.lanes} lanes would go to one element of {self.buffer.name}: "
+                f"add lanes({value.type.lanes}) to the index, or pick one with jitir.lane"
+            )
         offsets = self._offsets(index, mask, value)
         type_ = self.type.x(offsets.type.lanes)
         data = self._staging(type_)
@@ -168,6 +187,8 @@ class Tensor(Indexed):
 
 class Registers(Indexed):
     """A thread's own array, whose items may be vectors. With no axes it is a variable: use `value`."""
+
+    __slots__ = ()
 
     @located
     def load(self, index: Index = ()) -> Expr:

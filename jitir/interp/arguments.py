@@ -159,7 +159,7 @@ class Signature:
         if named or len(args) != len(places):
             rest = [names[at] for at in places[len(args) :]]
             if len(args) > len(places) or sorted(named) != sorted(rest):
-                given = f"{len(args)} by position and {list(named)}"
+                given = f"{len(args)} by position" + f", and by name {', '.join(named)}" * bool(named)
                 short = f" or ({', '.join(names[at] for at in self._required)})" * bool(self._implied)
                 raise UsageError(f"{self.kernel.name} takes ({', '.join(names)}){short}, got {given}")
             args = [*args, *[named[name] for name in rest]]

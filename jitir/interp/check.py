@@ -19,7 +19,7 @@ from jitir.ir.kernel import Kernel, Module
 
 SAMPLES = 12
 CHECK_STEPS = 1_000_000
-_STEPS_AFTER_A_CUT = 20_000  # For each sample after one that was cut short, so that an endless loop costs little.
+_STEPS_AFTER_A_CUT = 20_000  # For each sample once the steps are used up, so that a long loop costs little.
 
 
 @attrs.define
@@ -78,7 +78,7 @@ def check(
         result.difference = "the kernels declare different threads, or only one declares a grid"
         return result
     given = None if inputs is None else [validated(before, sample, names) for sample in inputs]
-    limit = max_steps
+    limit, spent = max_steps, 0
     for sample in samples(first, count, seed, names) if given is None else given:
         old = _Run(first, sample, names, limit, crowded=True)
         if old.failed and old.waited:  # It may rely on what it left in shared memory.
@@ -95,10 +95,12 @@ def check(
         if found := found or _other_grid(first, second, sample, names, other_names):
             result.difference, result.sample = f"{found}\n  with {_shown(sample, names)}", sample
             return result
+        spent += old.steps
+        if too_long or spent > max_steps:
+            limit = min(max_steps, _STEPS_AFTER_A_CUT)
         if not too_long:
             result.compared += 1
             continue
-        limit = min(max_steps, _STEPS_AFTER_A_CUT)
         if old.events and new.events:
             result.truncated += 1
         else:

@@ -13,6 +13,7 @@ from jitir.interp.memory import Pointer, elements_spanned
 from jitir.interp.operators import Value, dtype_of
 from jitir.interp.slots import Slots, Step
 from jitir.interp.thread import Thread
+from jitir.ir.atomics import ATOMICS
 from jitir.ir.expr import GRID_VARS, Expr, Space, buffer_of
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.shapes import dense_strides
@@ -22,6 +23,7 @@ from jitir.ir.verify import verify
 from jitir.ir.walk import let_value
 
 _OPERATORS_PER_STEP, _LANES_PER_STEP, _BYTES_PER_STEP = 8, 64, 1 << 15
+_STEPS_PER_ACCESS = 3  # For a send that runs on memory. An atomic makes one access for each lane.
 
 
 class _Block(NamedTuple):
@@ -37,6 +39,8 @@ def _weight(stmt: Stmt, operators: int) -> int:
         lanes = max(lanes, expr.type.lanes)
         if expr.type is ptr and isinstance(stmt, (Call, Send)) and buffer_of(expr).space is Space.REGISTER:
             size += buffer_of(expr).size
+    if isinstance(stmt, Send) and stmt.message.type:
+        operators += _OPERATORS_PER_STEP * _STEPS_PER_ACCESS * (lanes if stmt.message.op in ATOMICS else 1)
     return (1 + operators // _OPERATORS_PER_STEP) * (1 + lanes // _LANES_PER_STEP) + size // _BYTES_PER_STEP
 
 

@@ -10,7 +10,7 @@ from jitir.interp.arguments import Grid, Signature
 from jitir.interp.grid import CheckedThread, run_grid
 from jitir.interp.program import Program
 from jitir.interp.thread import Event
-from jitir.ir.kernel import Kernel, Module
+from jitir.ir.kernel import Kernel, Module, as_module
 from jitir.ir.stmt import Launch
 
 Launcher = Callable[[Sequence[Any], Grid], list[Event] | None]  # Runs a kernel on bound arguments.
@@ -38,8 +38,7 @@ def runnable(program: Kernel | Module, launcher_of: Callable[[Signature], Launch
     if isinstance(program, Kernel):
         signature = Signature(program)
         return signature, launcher_of(signature)
-    if not isinstance(program, Module):
-        raise UsageError(f"expected a Kernel or a Module, got {type(program).__name__}")
+    program = as_module(program)
     if program.host is None:
         if len(program.kernels) != 1:
             raise UsageError(f"a module of {len(program.kernels)} kernels needs a host; pick one with kernel_named")

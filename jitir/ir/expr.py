@@ -30,6 +30,7 @@ _FLAG_BITS, _SYMBOL_BITS = 4, 56
 SYMBOLS = ((1 << _SYMBOL_BITS) - 1) << _FLAG_BITS
 
 SHALLOW = 48  # Recursion through an expression this deep is always safe.
+_EQUALS_HINT = "; == and != compare nodes, so write a.eq(b) or a.ne(b)"
 _serial = itertools.count()
 _Node = TypeVar("_Node")
 
@@ -86,6 +87,9 @@ class Expr:
             "select, minimum or maximum for values, and a guard for statements"
         )
 
+    def __index__(self) -> NoReturn:
+        raise IRTypeError("an IR value is not a Python number: to count up to one, build a loop")
+
     @property
     def is_const(self) -> bool:
         """An immediate, or a cast or shuffle of immediates."""
@@ -136,7 +140,7 @@ def _known(key: tuple[Any, ...]) -> Any:
 def _require_exprs(*operands: object) -> None:
     for operand in operands:
         if not isinstance(operand, Expr):
-            raise IRTypeError(f"expected an expression, got {operand!r}")
+            raise IRTypeError(f"expected an expression, got {operand!r}{_EQUALS_HINT * isinstance(operand, bool)}")
 
 
 def require_index(operand: Expr, role: str) -> None:
@@ -258,6 +262,8 @@ def as_expr(value: Operand, beside: Type = s32) -> Expr:
     if not hasattr(value, "__float__"):
         raise IRTypeError(f"expected an expression or a number, got {value!r}")
     if beside.is_float:
+        if isinstance(value, bool):
+            raise IRTypeError(f"expected a number, got {value}{_EQUALS_HINT}")
         return Imm(float(value), beside.elem)
     return Imm(value if hasattr(value, "__index__") else float(value))
 

@@ -133,3 +133,9 @@ class Module:
             if kernel.name == name:
                 return kernel
         raise UsageError(f"there is no kernel named {name}")
+
+
+def as_module(program: Kernel | Module) -> Module:
+    if not isinstance(program, (Kernel, Module)):
+        raise UsageError(f"expected a Kernel or a Module, got {type(program).__name__}")
+    return program if isinstance(program, Module) else Module([program])

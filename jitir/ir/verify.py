@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jitir.errors import Location, VerifyError
 from jitir.ir.expr import GRID_VARS, LOADS, Buffer, Expr, Symbol
-from jitir.ir.kernel import Kernel, Module
+from jitir.ir.kernel import Kernel, Module, as_module
 from jitir.ir.order import postorder
 from jitir.ir.stmt import Launch, Seq
 from jitir.limits import MAX_BLOCK_NESTING
@@ -15,7 +15,7 @@ def verify(program: Kernel | Module) -> None:
     if isinstance(program, Kernel):
         _Verifier(program, None)
         return
-    for kernel in program.kernels:
+    for kernel in as_module(program).kernels:
         _Verifier(kernel, None)
     if program.host:
         _Verifier(program.host, program)

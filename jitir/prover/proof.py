@@ -63,13 +63,12 @@ def prove(before: Kernel, after: Kernel, *, seconds: float = SECONDS, samples: i
         raise UsageError(f"the time for a proof must be more than 0 and at most {_MAX_SECONDS} s, got {seconds:g}")
     if after is before:
         return Proof(Verdict.PROVED, "the kernel is unchanged")
-    solver = Solver(seconds)
     sampled = check(before, after, count=samples, max_steps=_SAMPLE_STEPS)
     if sampled.difference and not sampled.outlasted:
         return Proof(Verdict.REFUTED, sampled.difference, sampled.sample)
     if is_dealt_out(before, after):
         return Proof(Verdict.UNKNOWN, "the second kernel deals the work to a grid, and a proof covers one thread")
-    comparison, doubts = Comparison(before, after, solver), 0
+    comparison, doubts = Comparison(before, after, Solver(seconds)), 0
     try:
         for sample in itertools.islice(comparison.counterexamples(), _DOUBTS):
             confirmed = check(before, after, inputs=[sample])

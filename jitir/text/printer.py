@@ -28,7 +28,7 @@ from jitir.ir.expr import (
     Var,
 )
 from jitir.ir.floats import float_to_bits
-from jitir.ir.kernel import Kernel, Module, Param
+from jitir.ir.kernel import Kernel, Module, Param, as_module
 from jitir.ir.ops import DIVISIONS, Op
 from jitir.ir.order import postorder
 from jitir.ir.stmt import (
@@ -66,7 +66,7 @@ def to_lines(program: Kernel | Module, style: str = "jitir") -> list[tuple[str, 
     """The lines of `to_text`, each with the statement that starts on it."""
     if style not in STYLES:
         raise UsageError(f"unknown style {style!r}; the choices are {', '.join(STYLES)}")
-    module = program if isinstance(program, Module) else Module([program])
+    module = as_module(program)
     if style == "onednn":
         if len(module.kernels) != 1 or module.host:
             raise EmitError("oneDNN's style holds one kernel and no host; pick a kernel")

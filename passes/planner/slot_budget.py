@@ -116,7 +116,9 @@ class SlotBudget:
             best = max(choice.options, key=lambda option: option.saves)
             name, loc, remark = self.names[choice], choice.sends[0].stmt.loc, self.context.remark
             if option.slots:
-                served = f"{len(option.slots)} kept for {len(choice.sends)} like sends"
+                served = (
+                    f"{len(option.slots)} kept for {len(choice.sends)} {'like sends' if choice.sends[1:] else 'send'}"
+                )
                 remark("reuse header", name, saves=option.saves, holds=self._bytes(option), reason=served, loc=loc)
             if option.saves < best.saves:
                 more = self._bytes(best) - self._bytes(option)

@@ -18,6 +18,7 @@ from jitir.ir.stmt import For, Let, Seq, Stmt
 from jitir.ir.walk import clone
 from jitir.passes.base import Context
 
+NO_GROWTH = "no room within the limit on growth"
 _PINNED = 1e9
 _MAX_FACTOR = 16  # Beyond this, partial unrolling saves next to nothing.
 _LEAST_BODY = 1 / 16  # A body that leaves no code is still copied once for each trip.
@@ -110,6 +111,9 @@ class Unroller:
     def size(self) -> float:
         return self._top.size() if self._top else 0
 
+    def saves(self) -> float:
+        return sum(loop.cost(1) - loop.cost(loop.factor) for loop in self._loops.values())
+
     def choose(self, allowance: float) -> bool:
         """Repeatedly take the step that saves the most per statement added. Returns whether any loop unrolls."""
         for loop in self._loops.values():
@@ -143,9 +147,9 @@ class Unroller:
             steps += self._steps(inner, copies * loop.copies(loop.factor), spare)
         return steps
 
-    def explain(self, context: Context) -> None:
+    def explain(self, context: Context, lacking: str = NO_GROWTH) -> None:
         for loop in self._loops.values():
-            why_not = "forbidden" if loop.name in context.forbids else "no room within the limit on growth"
+            why_not = "forbidden" if loop.name in context.forbids else lacking
             how = "fully" if loop.factor == loop.trips else f"by {loop.factor}"
             saves = loop.cost(1) - loop.cost(loop.factor if loop.factor > 1 else loop.trips)
             reason = how if loop.factor > 1 else why_not
