@@ -107,24 +107,25 @@ class Conditions:
         return self.within(difference, *bounds[op])
 
     def within(self, value: Sum, lo: int | None, hi: int | None) -> Mask:
-        poly, values = value.poly, self.range(value)
-        wanted = values.clipped(values.lo if lo is None else lo, values.hi if hi is None else hi)
-        if wanted is None or wanted == values:
-            return self.never if wanted is None else ALWAYS
-        least, most = wanted.lo - value.const, wanted.hi - value.const
-        lo, hi = least if wanted.lo > values.lo else None, most if wanted.hi < values.hi else None
-        if not poly.terms:
-            return self.of_lanes(least <= lane <= most for lane in poly.ramp)
-        # Equal conditions must look alike, but not at the price of a ramp that only this one uses.
-        by = (1 if poly.ramp else poly.content) * (1 if poly.terms[0][1] > 0 else -1)
-        if by != 1:
-            lo, hi = (hi, lo) if by < 0 else (lo, hi)
-            return self.within(Sum(self.polys.divide(poly, by)), lo and -(-lo // by), hi and hi // by)
-        if poly.atom in self.quotients:
-            dividend, divisor = self.quotients[poly.atom]
-            if dividend.poly.range.fits(s32) and dividend.poly.range.lo > s32.lo:
-                return self.within(dividend, lo and lo * divisor, None if hi is None else (hi + 1) * divisor - 1)
-        return Mask([Cond(poly, lo, hi)])
+        while True:  # Not recursion, since a chain of quotients may be as long as the kernel.
+            poly, values = value.poly, self.range(value)
+            wanted = values.clipped(values.lo if lo is None else lo, values.hi if hi is None else hi)
+            if wanted is None or wanted == values:
+                return self.never if wanted is None else ALWAYS
+            least, most = wanted.lo - value.const, wanted.hi - value.const
+            lo, hi = least if wanted.lo > values.lo else None, most if wanted.hi < values.hi else None
+            if not poly.terms:
+                return self.of_lanes(least <= lane <= most for lane in poly.ramp)
+            # Equal conditions must look alike, but not at the price of a ramp that only this one uses.
+            by = (1 if poly.ramp else poly.content) * (1 if poly.terms[0][1] > 0 else -1)
+            if by != 1:
+                lo, hi = (hi, lo) if by < 0 else (lo, hi)
+                value, lo, hi = Sum(self.polys.divide(poly, by)), lo and -(-lo // by), hi and hi // by
+                continue
+            dividend, divisor = self.quotients.get(poly.atom, (None, 1))
+            if dividend is None or not dividend.poly.range.fits(s32) or dividend.poly.range.lo == s32.lo:
+                return Mask([Cond(poly, lo, hi)])
+            value, lo, hi = dividend, lo and lo * divisor, None if hi is None else (hi + 1) * divisor - 1
 
     def conjoined(self, a: Mask, b: Mask) -> Mask:
         if not a or not b or a == self.never or b == self.never:
