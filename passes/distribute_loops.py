@@ -16,6 +16,7 @@ from jitir.errors import UsageError
 from jitir.ir.expr import LOADS, ONE, Expr, Imm, Var, cast
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.make import group_count, group_id, minimum
+from jitir.ir.order import postorder
 from jitir.ir.stmt import For, Launch, Let, Seq, Stmt, StmtGroup
 from jitir.ir.types import s32, s64
 from jitir.ir.visitor import Mutator
@@ -28,6 +29,7 @@ Tiles = Sequence[int] | Mapping[str, int]
 
 _AXES = 3
 _FARTHEST = 1 << 61  # With bounds inside this, and a width and a count of 32 bits, nothing wraps in 64 bits.
+_LONGEST_GRID = 100_000  # Nodes of one extent, written out as a tree.
 
 
 def _integers(text: str) -> list[int]:
@@ -177,9 +179,21 @@ def _distributed(
         body = level.holding(level.loop.with_blocks([body]))
     # Without a launch to carry the grid, the kernel must declare it.
     result = attrs.evolve(kernel, body=body, grid=grid if kernel.grid or not launches.of(kernel) else ())
+    if any(map(_is_too_long, result.grid)):
+        raise Declined("its grid is too long to declare without lets")
     require_nesting(Outline(result))
     context.remarks += reversed(draft.remarks)
     return result, grid
+
+
+def _is_too_long(extent: Expr) -> bool:
+    """A declaration cannot name a shared node, so its text repeats the node for each use."""
+    sizes: dict[Expr, int] = {}
+    for node in postorder([extent]):
+        sizes[node] = 1 + sum(sizes[child] for child in node.children)
+        if sizes[node] > _LONGEST_GRID:
+            return True
+    return False
 
 
 def _tile_loop(loop: For, bounds: _Bounds, width: int, axis: int) -> For:
