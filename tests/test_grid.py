@@ -64,3 +64,11 @@ def test_an_event_says_where_a_pointer_leads_however_that_is_written():
     assert not j.check(rolled, kernel("alloc d[64]\nf(d[0])\nf(d[8])"))
     viewing = "param A.s32[8]\nview v.s32 = A[{}] sizes (2)\nf(v)"
     assert not j.check(kernel(viewing.format(0)), kernel(viewing.format(1)))
+
+
+def test_a_declared_stride_may_name_one_that_is_replaced():
+    params = "param a.f32[1, 4] strides [7, 1]\nparam c.f32[1, 4] strides [stride(a, 0), 1]"
+    program = kernel(f"param A.s32[1]\n{params}\nA.s32(0) = stride(c, 0)")
+    out, (a, c) = np.zeros(1, np.int32), np.zeros((2, 1, 4), np.float32)
+    j.run(program, out, a, c)
+    assert out[0] == 7

@@ -6,7 +6,8 @@ import math
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Self, SupportsIndex
+from numbers import Integral
+from typing import Any, Self
 
 import attrs
 
@@ -145,7 +146,7 @@ class Builder:
     @located
     def lanes(self, count: int) -> Expr:
         """The vector 0, 1, ..., count - 1."""
-        if not isinstance(count, SupportsIndex) or operator.index(count) < 1:
+        if not isinstance(count, Integral) or count < 1:
             raise IRTypeError(f"the number of lanes must be a positive Python integer, got {count!r}")
         return vector(range(count))
 

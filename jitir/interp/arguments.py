@@ -191,6 +191,16 @@ class Signature:
 
     def _fit(self, bound: list[Any]) -> tuple[Grid, dict[int, list[int]]]:
         """Check the shapes. Returns the declared grid, and the strides that are to replace those of some arrays."""
+        replaced: dict[int, list[int]] = {}
+        for _ in range(len(self._declared) + 1):  # One declaration may name a stride that another replaces.
+            grid, strides = self._fit_once(bound)
+            if not strides:
+                return grid and self._checked_grid(grid, None), replaced
+            for at, each in strides.items():
+                bound[at].strides = replaced[at] = each
+        raise UsageError(f"the strides that {self.kernel.name} declares contradict one another")
+
+    def _fit_once(self, bound: list[Any]) -> tuple[Grid, dict[int, list[int]]]:
         values, strides = bound + self._slots.initial[len(bound) :], dict[int, list[int]]()
         try:
             with np.errstate(all="ignore"):
@@ -207,8 +217,7 @@ class Signature:
                 raise UsageError(f"axis {axis} of {self._names[at]} must have {kind} {wanted}, got {actual}")
             # numpy gives such an axis any stride, and none of them changes an address.
             strides.setdefault(at, list(pointer.strides))[axis] = wanted
-        grid = tuple(int(values[slot]) for slot in self._grid)
-        return grid and self._checked_grid(grid, None), strides
+        return tuple(int(values[slot]) for slot in self._grid), strides
 
     def _checked_grid(self, declared: Grid, given: Any) -> Grid:
         grid = (declared or _ONE_GROUP) if given is None else _given_grid(given)

@@ -238,6 +238,8 @@ class _Printer:
             self.shared += 1
             self.line(f"${self.shared} := {self.texts[node]}")
             self.texts[node] = f"${self.shared}"
+        elif len(self.texts[node]) > MAX_ONEDNN_LINE:
+            raise EmitError(f"a shape or grid may have at most {MAX_ONEDNN_LINE} characters")
 
     def spell(self, node: Any, parts: Any) -> str:
         kind = node.__class__
