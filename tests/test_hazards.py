@@ -93,3 +93,13 @@ def test_more_trips_than_a_machine_word_counts():
     before = kernel("for (i.u64 = 0; i < 17293822569102704640; i += 1) {\nuse(i)\n}")
     for name, program in versions(before).items():
         assert j.check(before, program, count=1, max_steps=200), name
+
+
+def send_2d(x, y):
+    fields = "".join(f"h.s32({at}) = {value}\n" for at, value in enumerate((1023, 56, 1023, x, y, 3871), 2))
+    return f"alloc h[64]\nh.u64(0) = u64(A)\n{fields}prefetch_2d.bf16.1x8x32(A, h, (nil), true, (nil), (nil), (nil))\n"
+
+
+def test_a_header_that_is_partly_set_may_be_copied():
+    sends = send_2d("v", 0) + send_2d("v + 32", "v")
+    assert_result(f"param n.s32 in [0, 50]\nfor (i = 0; i < n; i += 1) {{\nv.s32 = i * i\n{sends}}}", [0], n=2)
