@@ -3,6 +3,7 @@
 from helpers import OPTIMISING, kernel, result
 
 import jitir as j
+from jitir.passes import distribute_loops
 
 
 def versions(before):
@@ -103,3 +104,11 @@ def send_2d(x, y):
 def test_a_header_that_is_partly_set_may_be_copied():
     sends = send_2d("v", 0) + send_2d("v + 32", "v")
     assert_result(f"param n.s32 in [0, 50]\nfor (i = 0; i < n; i += 1) {{\nv.s32 = i * i\n{sends}}}", [0], n=2)
+
+
+def test_the_label_of_a_parallel_loop_does_not_pass_to_a_loop_inside_it():
+    running_sum = "for (k = 0; k < n; k += 1) {\nA.s32(0) = A.s32(0) + k\n}\n"
+    for outer in (f"i < 1; i += 1) {{\n{running_sum}", f"i < 2; i += 1) {{\nif (i == 1) {{\n{running_sum}}}\n"):
+        before = kernel(f"param A.s32[1]\nparam n.s32 in [1, 99]\nparallel {{\nfor (i = 0; {outer}}}\n}}")
+        for name, program in versions(before).items():
+            assert result(distribute_loops(program, tiles={"*": 2}), size=1, n=10) == [45], name

@@ -93,7 +93,7 @@ class Lifted:
     def _compound(self, place: Place, nest: Nest) -> list[Step]:
         stmt = place.stmt
         if isinstance(stmt, StmtGroup):
-            return [Step(stmt, place.at, nest, [], (self._block(place.blocks[0], nest),))]
+            return self._group(stmt, place, nest)
         if isinstance(stmt, For):
             return self._loop(stmt, place, nest)
         value, conditions = self.canon.lift(place.exprs[0]), self.canon.conditions
@@ -111,6 +111,15 @@ class Lifted:
             after.append(self._cells.copied(before))
         self._cells.restore(*after)
         return [Step(stmt, place.at, nest, [value], tuple(bodies), nests)]
+
+    def _group(self, stmt: StmtGroup, place: Place, nest: Nest) -> list[Step]:
+        """`parallel` is a promise about the group's own loop. It must not pass to one that is left in its place."""
+        body = self._block(place.blocks[0], nest)
+        if stmt.label == "parallel":
+            own = [inner.at for inner in place.blocks[0].places if not isinstance(inner.stmt, Let)]
+            if any(isinstance(step.stmt, For) and [step.at] != own for step in body):
+                return body
+        return [Step(stmt, place.at, nest, [], (body,))]
 
     @staticmethod
     def _nest(place: Place, block: Block, outer: Nest, loop: Loop | None = None) -> Nest:
