@@ -3,7 +3,7 @@
 from helpers import OPTIMISING, kernel, result
 
 import jitir as j
-from jitir.passes import distribute_loops
+from jitir.passes import Context, distribute_loops, plan
 
 
 def versions(before):
@@ -112,3 +112,11 @@ def test_the_label_of_a_parallel_loop_does_not_pass_to_a_loop_inside_it():
         before = kernel(f"param A.s32[1]\nparam n.s32 in [1, 99]\nparallel {{\nfor (i = 0; {outer}}}\n}}")
         for name, program in versions(before).items():
             assert result(distribute_loops(program, tiles={"*": 2}), size=1, n=10) == [45], name
+
+
+def test_lets_that_leave_no_code_still_limit_unrolling():
+    lets = "".join(f"v{k + 1}.s32 = v{k} + {k}\n" for k in range(100))
+    before = kernel(f"param x.s32\nfor (i = 0; i < 150; i += 1) {{\nv0.s32 = x + i\n{lets}use(v100)\n}}")
+    context = Context()
+    assert j.check(before, plan(before, context))
+    assert [remark.reason for remark in context.remarks if remark.action == "unroll"] != ["fully"]

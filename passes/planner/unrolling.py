@@ -20,7 +20,7 @@ from jitir.passes.base import Context
 
 _PINNED = 1e9
 _MAX_FACTOR = 16  # Beyond this, partial unrolling saves next to nothing.
-_LEAST_BODY = 1 / 16  # A body that leaves no code is still copied once for each trip.
+_LEAST_SIZE = 1 / 16  # A statement that leaves no code is still copied once for each trip.
 
 
 @attrs.define(eq=False)
@@ -29,6 +29,7 @@ class _Loop:
     name: str
     trips: int
     own_size: float = 0  # Of one trip, without the loops inside it.
+    statements: int = 0  # Those that `own_size` covers.
     inner: list[_Loop] = attrs.Factory(list)
     tests: int = 0  # Compares and divisions that change with the counter.
     factor: int = 1  # Trips in each trip of the new loop. All of them means that no loop is left.
@@ -37,7 +38,7 @@ class _Loop:
         return factor + self.trips % factor
 
     def body_size(self) -> float:
-        return max(self.own_size + sum(loop.size() for loop in self.inner), _LEAST_BODY)
+        return max(self.own_size + sum(loop.size() for loop in self.inner), _LEAST_SIZE * max(self.statements, 1))
 
     def size(self) -> float:
         return self.body_size() * self.copies(self.factor) + (self.factor < self.trips)
@@ -91,6 +92,7 @@ class Unroller:
                 owner.inner.append(inner)
             else:
                 owner.own_size += self._size_of(stmt)
+                owner.statements += 1
             for nested in place.blocks:
                 self._gather(nested, inner)
 
