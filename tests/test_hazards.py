@@ -120,3 +120,11 @@ def test_lets_that_leave_no_code_still_limit_unrolling():
     context = Context()
     assert j.check(before, plan(before, context))
     assert [remark.reason for remark in context.remarks if remark.action == "unroll"] != ["fully"]
+
+
+def test_more_runs_than_a_float_counts():
+    loops = "".join(f"for (i{k} = 0; i{k} < 2000000000; i{k} += 1) {{\n" for k in range(36))
+    sends = prefetch("u64(p) + i35") + prefetch("u64(p) + i35 + 64")
+    before = kernel(f"target XeHPG\nparam p.ptr\n{loops}{sends}" + "}\n" * 36)
+    for name, program in versions(before).items():
+        assert j.check(before, program, count=1, max_steps=200), name

@@ -18,6 +18,7 @@ from jitir.passes.planner.stalls import InFlight
 from jitir.passes.planner.steps import Field, Step
 
 _MAX_LANES = 32
+_MAX_RUNS = 1e30  # Those of a deep nest can outgrow a float.
 _RAMP = 3  # Instructions for a constant vector of offsets.
 
 _Pattern = tuple[int, ...]  # The offset of each send of a bundle from the first.
@@ -54,7 +55,7 @@ class Bundler:
         gaps: Counter[_Pattern] = Counter()
         for a, b in pairwise(self.sends):
             if a.nest is b.nest:
-                gaps[0, _const(b) - _const(a)] += round(a.nest.runs * 100)
+                gaps[0, _const(b) - _const(a)] += round(min(_MAX_RUNS, a.nest.runs) * 100)
         busiest = max(self.sends, key=lambda send: send.nest.runs).nest
         start = [_const(send) for send in self.sends if send.nest is busiest][:most]
         patterns = [pattern for pattern, _ in gaps.most_common(1)]
