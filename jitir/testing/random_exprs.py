@@ -104,6 +104,8 @@ class ExprMaker:
             made = Binary(self.pick((Op.DIV, Op.MOD, Op.DIV, Op.MOD, Op.DIV_UP)), a, divisor)
         elif kind == 7:
             made = a * self.integer(depth - 1)
+        elif kind == 8 and self.choose(2):
+            made = self._through_64_bits(a)
         elif kind == 8:
             made = Cast(self.pick((s64, u64, *INT_TYPES)), a + self.leaf() if self.choose(2) else a)
         elif kind == 9:
@@ -122,6 +124,12 @@ class ExprMaker:
         else:
             made = Cast(self.pick((u16, u32)), self.mask(self.pick((1, 8)), depth - 1))
         return self._remember(made)
+
+    def _through_64_bits(self, a: Expr) -> Expr:
+        """Widened, scaled and narrowed again, so that terms merge or wrap away."""
+        factor = cast(s32, self.leaf()) * cast(s32, self.leaf()) if self.choose(3) else a
+        narrowed = Cast(self.pick((s32, u32, s32)), Cast(s64, factor) * self.pick((100000, 1 << 32, 3)))
+        return narrowed + factor + self.leaf() * 200000 if self.choose(4) else narrowed
 
     def _beside_near_copy(self, a: Expr) -> Expr:
         """Two nodes that a careless pass takes for one."""

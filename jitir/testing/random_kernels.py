@@ -14,7 +14,7 @@ from jitir.ir.message import lanes_message, message_named
 from jitir.ir.ops import packed_type
 from jitir.ir.stmt import Alloc, Call, For, If, Let, Send, Seq, Stmt, StmtGroup, Store, Switch, View
 from jitir.ir.target import Target, Xe2, XeHPC, XeHPG
-from jitir.ir.types import s32, s64, u8, u16, u32, u64
+from jitir.ir.types import f32, s32, s64, u8, u16, u32, u64
 from jitir.testing.random_exprs import FEATURES, Choose, ExprMaker
 
 StatementMaker = Callable[["KernelMaker"], Iterable[Stmt]]
@@ -175,10 +175,22 @@ class KernelMaker(ExprMaker):
 
     def store(self) -> list[Stmt]:
         lanes = self.pick((1, 1, 8))
+        if self.chance(12):
+            return self._converted_constant(lanes)
         value = self.integer() if lanes == 1 else self.lanes(lanes)
         mask = self.optional_mask(lanes) if self.choose(2) else None
         offset = cast(s32, self.index(0)) if self.choose(2) else Imm(0)
         return [Store(self.out, offset, value, mask=mask, fill=self.chance(3))]
+
+    def _converted_constant(self, lanes: int) -> list[Stmt]:
+        """A constant that is stored or bound as another type, and also used as it is."""
+        value = self.ramp(8) if lanes > 1 else Imm(5, self.pick((u8, s64)))
+        type_ = self.pick((s64, u16, f32) if "floats" in self.features else (s64, u16)).x(self.pick((lanes, 8)))
+        plain = Store(self.out, 0, value + self.leaf())
+        if self.choose(2):
+            return [Store(self.out, 0, value, type_), plain]
+        var = Var(self.name("v"), type_)
+        return [Let(var, value), Store(self.out, 0, var), plain]
 
     def data_work(self) -> list[Stmt]:
         kind = self.choose(5)
@@ -222,11 +234,14 @@ class KernelMaker(ExprMaker):
             return [Store(self.out, 0, Load(s32, self.table, index % _TABLE_ITEMS * 4))]
         return [If((index >= 0) & (index < _TABLE_ITEMS), Store(self.out, 0, Load(s32, self.table, index * 4)))]
 
+    def base_address(self) -> Expr:
+        return Imm(0, u64) if self.chance(8) else Cast(u64, self.src)
+
     def address(self) -> Expr:
         """A global address, often a constant away from an earlier one."""
         if self.addresses and self.choose(3):
             return self.pick(self.addresses) + self.pick((64, 0, 1024, -256))
-        base = Cast(u64, self.src)
+        base = self.base_address()
         offset = Cast(s64, self.index()) if self.chance(5) else self.index()
         self.addresses.append(base + offset + self.index(0) if self.choose(2) else offset + base)
         return cast(u64, self.addresses[-1])
@@ -320,6 +335,9 @@ class KernelMaker(ExprMaker):
                 self.values += [12 // bound] * 2  # It would fail only where the loop is empty.
             self.loops += 1
             body = self.block() if guard is None else self._guarded(guard)
+            if self.counters and guard is None and self.chance(3):
+                count = Load(s32, buffer := self.pick(self.counters))
+                body += [Store(buffer, 0, count + cast(s32, counter)), *self._use(count)]
             self.loops -= 1
             return [For(counter, init, bound, self.pick((1, 1, 2, 3)), body)]
 
@@ -359,7 +377,7 @@ class KernelMaker(ExprMaker):
         """A longer loop of like sends, a constant apart, whose addresses move on together."""
         counter, lanes = Var(self.name("i"), s32), self.pick((1, 1, 1, 8))
         memory, type_ = (self.slm, u32.x(lanes)) if self.chance(4) else (self.src, u64.x(lanes))
-        start = self.index(0) if memory is self.slm else self.address()
+        start = self.index(0) if memory is self.slm else self.address() if self.choose(5) else self.base_address()
         address = broadcast(start + counter * self.pick((512, 64, -1024, 1 << 27)), lanes)
         address = address + self.ramp(lanes) if lanes > 1 else address
         mask = self._edge_mask(counter, self.pick((lanes, 8))) if "masks" in self.features and self.choose(2) else None
@@ -388,6 +406,8 @@ class KernelMaker(ExprMaker):
 
     def branch(self) -> list[Stmt]:
         kind = self.kind("branch", 6)
+        if "masks" in self.features and self.chance(5):
+            return self._mask_across_guard()
         if kind == 5:
             return [Switch(cast(s32, self.leaf()), [(0, self.block(2)), (1, self.block(2))], self.block(2))]
         if kind == 4:
@@ -398,6 +418,14 @@ class KernelMaker(ExprMaker):
         if kind == 3:
             return [self._branch_on_value()]
         return [If(self._condition(), self.block(), self.block(3) if kind else ())]
+
+    def _mask_across_guard(self) -> list[Stmt]:
+        """Masks that are alike under a guard, and are used outside it too."""
+        guard, a, b = ((cast(s32, self.leaf()) >> bit) % 2 > 0 for bit in range(3))
+        lets = [Let(Var(self.name("m"), mask.type), mask) for mask in (a | b, guard & a)]
+        either, both = (let.var for let in lets)
+        self.values += [either, both]
+        return [*lets, If(guard, [*self._use(both | b), *self.block(2)]), *self._use(-either)]
 
     def _branch_on_value(self) -> Stmt:
         """Both arms use what the condition bounds."""
