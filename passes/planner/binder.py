@@ -71,6 +71,7 @@ class Policy:
     allows: Callable[[Expr], bool] | None = None
     names: Mapping[Expr, str] = attrs.Factory(dict)  # What the input called a value.
     floating: Sequence[Buffer] = ()  # Buffers that are used but have no alloc yet.
+    clears: Mapping[Buffer, Stmt] = attrs.Factory(dict)  # A store to follow the alloc of some of those.
 
 
 class Binder:
@@ -256,7 +257,9 @@ class Binder:
             for place in block.places:
                 stmt = place.stmt
                 if place in lets or place in self.allocs.floating:
-                    stmts += _in_scope_order(lets.get(place, []), self.allocs.floating.get(place, []))
+                    opened, clears = self.allocs.floating.get(place, []), self.policy.clears
+                    stmts += _in_scope_order(lets.get(place, []), opened)
+                    stmts += [clears[buffer] for buffer, _ in opened if buffer in clears]
                 if place in changed:
                     stmt = _with_operands(stmt, [new.get(expr, expr) for expr in place.exprs])
                 stmts.append(stmt.with_blocks([rebuilt(inner) for inner in place.blocks]) if place.blocks else stmt)

@@ -33,8 +33,8 @@ class Held:
     def __init__(self, buffer: Buffer, fields: tuple[Field, ...], end: int, wide: Type | None = None) -> None:
         self.buffer, self.fields, self.end, self.wide = buffer, fields, end, wide
         self.values: list[Sum | None] = [None] * len(fields)
-        self.size = wide.size if wide else sum(field.type.size for field in fields)
-        self.filled_in: Nest | None = None  # To the end of that nest, each of its bytes has been written.
+        self.cleared_in: Nest | None = None
+        self.has_gaps = False  # It was started with only some of its fields.
 
     def load(self, at: int) -> Expr:
         return Load(self.fields[at].type, self.buffer, self.fields[at].offset)
@@ -43,6 +43,7 @@ class Held:
 class HeaderStores:
     def __init__(self, canon: Canonicalizer) -> None:
         self.canon = canon
+        self.clears: dict[Buffer, Stmt] = {}  # Stores that must follow a header's alloc.
         self._holders: dict[tuple[Poly, Type], dict[tuple[Held, int], None]] = {}
 
     def assume(self, held: Held, values: Values) -> None:
@@ -73,11 +74,11 @@ class HeaderStores:
             if whole is not None:
                 stores.append(Store(held.buffer, 0, whole, held.wide or whole.type, loc=point.loc))
                 writes = self._writes(held.fields, held.values, values)
-        if writes and not any(held.values) and held.filled_in not in point.nest.path:
-            held.filled_in = point.nest
-            if held.wide or (not all(values) and self._can_copy(held)):
-                # So that a later add or copy of the whole reads no byte that was never written.
-                stores.append(Store(held.buffer, 0, broadcast(0, held.size // s32.size), loc=point.loc))
+        held.has_gaps |= bool(writes) and not any(held.values) and not all(values)
+        if held.wide and writes and not any(held.values) and held.cleared_in not in point.nest.path:
+            # So that a later add reads no lane that was never written.
+            stores.append(Store(held.buffer, 0, broadcast(0, held.wide.size // s32.size), loc=point.loc))
+            held.cleared_in = point.nest
         for at, value, next_value in writes:
             offset, type_ = held.fields[at]
             if next_value is None:
@@ -109,12 +110,10 @@ class HeaderStores:
         holders = (self._holding(v.poly, field.type, now) for field, v in zip(held.fields[:2], values) if v is not None)
         return list(dict.fromkeys(other for found in holders for other, _, _ in found if other.fields == held.fields))
 
-    def _can_copy(self, held: Held) -> bool:
-        return is_power_of_two(held.size) and self.canon.costs.issues(held.size) <= 1 and held.fields[0].type.lanes == 1
-
     def _copied(self, held: Held, values: Values, writes: int, point: Point) -> Expr | None:
         """Another header, if a copy of it leaves fewer stores to do."""
-        if not self._can_copy(held):
+        size = held.fields[-1].offset + held.fields[-1].type.size
+        if not is_power_of_two(size) or self.canon.costs.issues(size) > 1 or held.fields[0].type.lanes > 1:
             return None
         left = {
             other: len(self._writes(held.fields, other.values, values)) for other in self._alike(held, values, point.at)
@@ -122,8 +121,10 @@ class HeaderStores:
         source = min(left, key=left.__getitem__, default=None)
         if source is None or left[source] + 1 >= writes:
             return None
+        if source.has_gaps and not all(source.values):  # The copy must read no byte that was never written.
+            self.clears[source.buffer] = Store(source.buffer, 0, broadcast(0, size // s32.size), loc=point.loc)
         self.assume(held, source.values)
-        return Load(s32.x(held.size // s32.size), source.buffer)
+        return Load(s32.x(size // 4), source.buffer)
 
     def _stepped(self, held: Held, values: Values, point: Point) -> Expr | None:
         """All addresses of a bundle in one add: from a bundle, or else from a scalar and their offsets."""

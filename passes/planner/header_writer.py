@@ -34,6 +34,7 @@ class HeaderWriter:
         self.canon, self.fresh, self.carry = canon, fresh, carry
         self.buffers: list[Buffer] = []
         self._stores = HeaderStores(canon)
+        self.clears = self._stores.clears
         self._held = {slot: self._new(name, slot.size, slot.fields, slot.end, slot.wide) for name, slot in slots}
         self._visits = {visit.send: (slot, visit) for _, slot in slots for visit in slot.visits}
         self._ready: dict[Step, Expr] = {}  # Sends that read a slot directly.

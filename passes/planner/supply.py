@@ -70,7 +70,8 @@ def attempts(
         writer = HeaderWriter(canon, slots, FreshNames(taken), features.carry)
         written = kernel.with_body(Seq(Emitter(canon, shaper, writer).block(lifted.steps)))
         written = rescale_counters(written, draft) if features.carry else written
-        binder = Binder(Outline(written, outline), draft, Policy(names=_names(lifted, steps), floating=writer.buffers))
+        policy = Policy(names=_names(lifted, steps), floating=writer.buffers, clears=writer.clears)
+        binder = Binder(Outline(written, outline), draft, policy)
         result = binder.bind(limit)
         yield result, draft
         short = binder.overflow
