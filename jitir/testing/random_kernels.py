@@ -406,8 +406,6 @@ class KernelMaker(ExprMaker):
 
     def branch(self) -> list[Stmt]:
         kind = self.kind("branch", 6)
-        if "masks" in self.features and self.chance(5):
-            return self._mask_across_guard()
         if kind == 5:
             return [Switch(cast(s32, self.leaf()), [(0, self.block(2)), (1, self.block(2))], self.block(2))]
         if kind == 4:
@@ -415,6 +413,8 @@ class KernelMaker(ExprMaker):
             with self.scope():
                 self.values += [12 // divisor] * 4 * (not divisor.summary & LOADS)
                 return [If(divisor.ne(0), self.block())]
+        if kind == 3 and "masks" in self.features and self.chance(3):
+            return self._mask_across_guard()
         if kind == 3:
             return [self._branch_on_value()]
         return [If(self._condition(), self.block(), self.block(3) if kind else ())]
