@@ -3,6 +3,7 @@
 from helpers import OPTIMISING, kernel, result
 
 import jitir as j
+from jitir.passes import Context, distribute_loops, plan
 
 
 def versions(before):
@@ -91,5 +92,39 @@ def test_a_long_loop_that_leaves_no_code_is_not_unrolled():
 
 def test_more_trips_than_a_machine_word_counts():
     before = kernel("for (i.u64 = 0; i < 17293822569102704640; i += 1) {\nuse(i)\n}")
+    for name, program in versions(before).items():
+        assert j.check(before, program, count=1, max_steps=200), name
+
+
+def send_2d(x, y):
+    fields = "".join(f"h.s32({at}) = {value}\n" for at, value in enumerate((1023, 56, 1023, x, y, 3871), 2))
+    return f"alloc h[64]\nh.u64(0) = u64(A)\n{fields}prefetch_2d.bf16.1x8x32(A, h, (nil), true, (nil), (nil), (nil))\n"
+
+
+def test_a_header_that_is_partly_set_may_be_copied():
+    sends = send_2d("v", 0) + send_2d("v + 32", "v")
+    assert_result(f"param n.s32 in [0, 50]\nfor (i = 0; i < n; i += 1) {{\nv.s32 = i * i\n{sends}}}", [0], n=2)
+
+
+def test_the_label_of_a_parallel_loop_does_not_pass_to_a_loop_inside_it():
+    running_sum = "for (k = 0; k < n; k += 1) {\nA.s32(0) = A.s32(0) + k\n}\n"
+    for outer in (f"i < 1; i += 1) {{\n{running_sum}", f"i < 2; i += 1) {{\nif (i == 1) {{\n{running_sum}}}\n"):
+        before = kernel(f"param A.s32[1]\nparam n.s32 in [1, 99]\nparallel {{\nfor (i = 0; {outer}}}\n}}")
+        for name, program in versions(before).items():
+            assert result(distribute_loops(program, tiles={"*": 2}), size=1, n=10) == [45], name
+
+
+def test_lets_that_leave_no_code_still_limit_unrolling():
+    lets = "".join(f"v{k + 1}.s32 = v{k} + {k}\n" for k in range(100))
+    before = kernel(f"param x.s32\nfor (i = 0; i < 150; i += 1) {{\nv0.s32 = x + i\n{lets}use(v100)\n}}")
+    context = Context()
+    assert j.check(before, plan(before, context))
+    assert [remark.reason for remark in context.remarks if remark.action == "unroll"] != ["fully"]
+
+
+def test_more_runs_than_a_float_counts():
+    loops = "".join(f"for (i{k} = 0; i{k} < 2000000000; i{k} += 1) {{\n" for k in range(36))
+    sends = prefetch("u64(p) + i35") + prefetch("u64(p) + i35 + 64")
+    before = kernel(f"target XeHPG\nparam p.ptr\n{loops}{sends}" + "}\n" * 36)
     for name, program in versions(before).items():
         assert j.check(before, program, count=1, max_steps=200), name

@@ -34,6 +34,7 @@ class Held:
         self.buffer, self.fields, self.end, self.wide = buffer, fields, end, wide
         self.values: list[Sum | None] = [None] * len(fields)
         self.cleared_in: Nest | None = None
+        self.has_gaps = False  # It was started with only some of its fields.
 
     def load(self, at: int) -> Expr:
         return Load(self.fields[at].type, self.buffer, self.fields[at].offset)
@@ -42,6 +43,7 @@ class Held:
 class HeaderStores:
     def __init__(self, canon: Canonicalizer) -> None:
         self.canon = canon
+        self.clears: dict[Buffer, Stmt] = {}  # Stores that must follow a header's alloc.
         self._holders: dict[tuple[Poly, Type], dict[tuple[Held, int], None]] = {}
 
     def assume(self, held: Held, values: Values) -> None:
@@ -72,6 +74,7 @@ class HeaderStores:
             if whole is not None:
                 stores.append(Store(held.buffer, 0, whole, held.wide or whole.type, loc=point.loc))
                 writes = self._writes(held.fields, held.values, values)
+        held.has_gaps |= bool(writes) and not any(held.values) and not all(values)
         if held.wide and writes and not any(held.values) and held.cleared_in not in point.nest.path:
             # So that a later add reads no lane that was never written.
             stores.append(Store(held.buffer, 0, broadcast(0, held.wide.size // s32.size), loc=point.loc))
@@ -118,6 +121,8 @@ class HeaderStores:
         source = min(left, key=left.__getitem__, default=None)
         if source is None or left[source] + 1 >= writes:
             return None
+        if source.has_gaps and not all(source.values):  # The copy must read no byte that was never written.
+            self.clears[source.buffer] = Store(source.buffer, 0, broadcast(0, size // s32.size), loc=point.loc)
         self.assume(held, source.values)
         return Load(s32.x(size // 4), source.buffer)
 
