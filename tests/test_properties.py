@@ -2,9 +2,12 @@ import random
 
 import numpy as np
 import pytest
-from hypothesis import find, given, settings, strategies as st
+from hypothesis import assume, find, given, settings, strategies as st
 
 import jitir as j
+from jitir.interp.grid import CheckedThread
+from jitir.interp.program import Program
+from jitir.interp.samples import named_inputs, realised, samples
 from jitir.passes import PASSES, optimize
 from jitir.testing import FEATURES, VARIABLES, assert_equivalent, budgets, expressions, inputs, kernels, masks, types
 from jitir.tools.fuzz.campaign import Campaign
@@ -76,3 +79,20 @@ def test_assert_equivalent_shows_the_difference_and_both_kernels():
     first, second = (j.Kernel("k", [], [j.Call("use", [number])]) for number in (1, 2))
     with pytest.raises(AssertionError, match=r"(?s)different: at event 1.*use\(1\).*use\(2\)"):
         assert_equivalent(first, second)
+
+
+def reads_unwritten_registers(kernel):
+    program, names = Program(kernel), named_inputs(kernel)
+    for sample in samples(program, 2, 0, names):
+        try:
+            program.run(CheckedThread(trace=True, max_steps=20_000), realised(program, sample, names))
+        except j.RunError as error:
+            if "never written" in error.cause:
+                return True
+    return False
+
+
+@given(kernels(features=FEATURES - {"memory"}))
+def test_optimize_adds_no_read_of_a_register_that_was_never_written(before):
+    assume(not reads_unwritten_registers(before))
+    assert not reads_unwritten_registers(optimize(before))
