@@ -170,3 +170,21 @@ def test_long_and_deep_kernels_are_emitted():
     array = np.zeros(2, np.int64)
     runner(build.finish(), "c")(array, 1)
     assert array.tolist() == [2**60, 3001]
+
+
+@pytest.mark.parametrize("backend", EVERYWHERE)
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [("bcast4(4)", [1, 2, 3, 4]), ("(4, 8, 12, 16)", [1, 3, 5, 7]), ("(0, 8, 0, 0)", [0, 3, 2, 3])],
+)
+def test_a_header_is_read_as_a_ramp_only_while_it_is_one(backend, change, expected):
+    program = kernel(
+        "param A.s32[8]\nparam out.s32[4]\nalloc h[32]\nalloc g[32]\nalloc data[16]\n"
+        "h.u64x4(0) = bcast4(u64(A)) + (0, 4, 8, 12)\n"
+        "for (i = 0; i < 2; i += 1) {\ng.u64x4(0) = h.u64x4(0)\nload.lanes.s32x4(A, g, data, (nil))\n"
+        f"h.u64x4(0) = h.u64x4(0) + {change}\n}}\nout.s32x4(0) = data.s32x4(0)"
+    )
+    out = np.zeros(4, np.int32)
+    runner(program, backend)(np.arange(8, dtype=np.int32), out)
+    assert out.tolist() == expected
+    assert ("*(s32 *)g[l]" not in j.emit(program, "c")) == (change == "bcast4(4)")

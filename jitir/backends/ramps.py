@@ -7,16 +7,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeGuard
 
+import attrs
+
+from jitir.algebra.polynomials import constant_vector
 from jitir.analysis.cost import constant_lanes
 from jitir.analysis.ranges import Ranges
-from jitir.ir.expr import LOADS, Binary, Cast, Expr, Shuffle
+from jitir.ir.expr import LOADS, ZERO, Binary, Buffer, Cast, Expr, Load, Shuffle, Space
 from jitir.ir.kernel import Kernel
+from jitir.ir.make import broadcast
 from jitir.ir.ops import Op
 from jitir.ir.order import postorder
-from jitir.ir.stmt import Let, Seq, Stmt
-from jitir.ir.walk import Substituter, let_value
+from jitir.ir.stmt import Let, Send, Seq, Stmt, Store
+from jitir.ir.types import s64, u64
+from jitir.ir.walk import Substituter, let_value, statements
 
 _LINEAR = (Op.ADD, Op.SUB, Op.MUL)
 _DEEPEST = 6  # A deeper value keeps its let, which bounds both the recursion and the repeated work.
@@ -81,6 +86,49 @@ class _Inliner(Substituter):
         return Seq()
 
 
+class _HeaderReader(Substituter):
+    """Reads only the first lane of a header that always holds evenly spaced addresses, and adds a ramp to that.
+    It adds to `irregular` the headers that do not."""
+
+    def __init__(self, stores: list[Store], ranges: Ranges, irregular: set[Expr]) -> None:
+        super().__init__()
+        self.ramps: dict[Expr, Expr] = {}
+        for store in stores:
+            buffer, lanes = store.buffer, store.type.lanes
+            step = None if buffer in irregular else lane_step(self.mutate(store.value), ranges)
+            ramp = None if step is None else constant_vector(step * lane for lane in range(lanes))
+            if ramp is None or self.ramps.setdefault(buffer, ramp) is not ramp:
+                irregular.add(buffer)
+            else:
+                self.replace(Load(store.type, buffer), broadcast(Load(u64, buffer), lanes) + ramp)
+
+    def visit_send(self, send: Send) -> Stmt:
+        new: Send = self.generic_visit(send)
+        header = send.header
+        if not isinstance(header, Buffer) or header not in self.ramps or not send.message.type:
+            return new
+        ramp = self.ramps[header]
+        if send.header_type is not u64.x(ramp.type.lanes):
+            return new
+        start = Cast(s64, Load(u64, header) - Cast(u64, send.memory))
+        return attrs.evolve(new, address=broadcast(start, ramp.type.lanes) + ramp)
+
+
+def _fills_a_header(stmt: Stmt) -> TypeGuard[Store]:
+    if not isinstance(stmt, Store) or stmt.buffer.space is not Space.REGISTER or stmt.mask is not None:
+        return False
+    is_dense = stmt.type.elem is u64 and stmt.type.lanes > 1 and stmt.stride == u64.size
+    return stmt.offset is ZERO and stmt.type is stmt.value.type and is_dense
+
+
 def with_ramps_inlined(kernel: Kernel) -> Kernel:
-    """A let of one pays on a machine with vector registers. In C it is an array, which hides the spacing."""
-    return _Inliner().mutate(kernel)
+    """To keep one in a let or a header pays on a machine with vector registers. In C that is an array, which
+    hides the spacing."""
+    kernel = _Inliner().mutate(kernel)
+    stmts, ranges = list(statements(kernel)), Ranges.of_kernel(kernel)
+    stores = [stmt for stmt in stmts if _fills_a_header(stmt)]
+    irregular: set[Expr] = {buffer for stmt in stmts if not _fills_a_header(stmt) for buffer in stmt.writes}
+    while True:
+        reader = _HeaderReader(stores, ranges, irregular)
+        if irregular.isdisjoint(reader.ramps):  # Else it relied on a header that a later store made irregular.
+            return reader.mutate(kernel)

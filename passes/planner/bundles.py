@@ -28,8 +28,12 @@ def _const(send: Step) -> int:
     return header_of(send).values[0].const
 
 
-def _can_bundle(fields: tuple[Field, ...], target: Target) -> bool:
+def _can_bundle(send: Step, target: Target) -> bool:
+    """jitir's own sends go to back ends that pay for each lane of an add, the idle ones too."""
+    fields = header_of(send).fields
     type_, grf = fields[0].type, target.grf_bytes
+    if send.send.message.type:
+        return False
     return len(fields) == 1 and max(type_.size, SMALLEST_HEADER) <= grf and 16 * grf <= _MAX_LANES * type_.bits
 
 
@@ -43,7 +47,7 @@ class Bundler:
     def best(self, span: tuple[int, int]) -> Option | None:
         """Its `saves` is the gain over deriving each header by itself."""
         type_ = self.type
-        if len(self.sends) < 2 or not _can_bundle(header_of(self.sends[0]).fields, self.costs.target):
+        if len(self.sends) < 2 or not all(_can_bundle(send, self.costs.target) for send in self.sends):
             return None
         others = [at for at in range(0, 2 * self.grf, type_.size) if at % self.grf]
         cells = [0, self.grf] + others * (type_.lanes == 1 and self.costs.move(type_) < self.costs.step(type_))
