@@ -22,6 +22,7 @@ from jitir.ir.types import Type, ptr, s32
 Value = Sum | Mask
 
 _RECURSION = 16  # Levels of an expression. Each takes several frames of the stack.
+_SMALL_TREE = 5  # Levels. Such a sum takes less time to gather again than to make a value of.
 _ADD, _SUB, _MUL = Op.ADD, Op.SUB, Op.MUL  # A member of an enum is slow to look up.
 
 
@@ -90,7 +91,7 @@ class Canonicalizer:
 
     def converted(self, expr: Expr, to: Type) -> Sum:
         """A sum that wraps to the value of an integer expression after its conversion."""
-        value: Sum = self.lift(expr)
+        value: Sum = self._values[expr] if expr in self._values else self.lift(expr)
         return self.exact(value, expr.type) if to.bits > expr.type.bits else value
 
     def stored(self, store: Store) -> Any:
@@ -243,8 +244,7 @@ class Canonicalizer:
                 part.__class__ is Binary
                 and part.type is node.type
                 and (part.op is _ADD or part.op is _SUB or (part.op is _MUL and part.b.__class__ is Imm))
-                and part not in self._flattened
-                and part not in self._values
+                and (part.depth <= _SMALL_TREE or (part not in self._flattened and part not in self._values))
             ):
                 self._flattened.add(part)
                 const += self._flatten(part, weight, parts)

@@ -7,14 +7,15 @@ arithmetic, and sees only `+`, `-` and `*`: a division, a load or a cast that ma
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cache, reduce
+from itertools import zip_longest
 from math import gcd
 from typing import Any, NamedTuple
 
 import attrs
 
-from jitir.analysis.intervals import Range, spaced
+from jitir.analysis.intervals import Range, point, spaced
 from jitir.analysis.ranges import Ranges
 from jitir.ir.expr import LOADS, Expr, Imm, Shuffle
 from jitir.ir.order import postorder
@@ -26,12 +27,25 @@ _MAX_DEGREE = 4
 
 
 @cache
-def _ring(generators: int) -> Any:
+def _ring() -> Any:
     # Imported here, since it takes longer than most commands that never simplify.
     from sympy.polys.domains import PythonIntegerRing
     from sympy.polys.rings import PolyRing
 
-    return PolyRing(f"x:{generators}", PythonIntegerRing())
+    return PolyRing("x", PythonIntegerRing())
+
+
+def _collected(terms: list[tuple[int, int]]) -> dict[int, int]:
+    """The coefficient of each numbered monomial. sympy adds up like terms, with x**n for monomial n."""
+    coefficients = dict(terms)
+    if len(coefficients) == len(terms):
+        return coefficients
+    addends: list[dict[tuple[int], int]] = [{}]
+    for number, coefficient in terms:
+        if (number,) in addends[-1]:
+            addends.append({})
+        addends[-1][number,] = coefficient
+    return {number: c for (number,), c in reduce(operator.add, map(_ring().dtype, addends)).items()}
 
 
 @attrs.define(eq=False)
@@ -42,6 +56,7 @@ class Monomial:
     level: int  # How many of the enclosing loops it can change in.
     lanes: int
     tied: bool  # It reads memory, may fail, or names a let, so it means something only where it stands.
+    factors: tuple[Expr, ...] = ()  # The distinct atoms, if it is a product.
 
 
 Term = tuple[Monomial, int]
@@ -54,7 +69,6 @@ class Poly:
     number: int
     terms: tuple[Term, ...]
     ramp: tuple[int, ...]  # A constant per lane, starting at 0. Empty if the lanes do not differ.
-    element: Any  # For sympy, which only has to collect terms: x**n stands for monomial n.
     level: int
     lanes: int
     tied: bool
@@ -119,12 +133,12 @@ class Polynomials:
         self.ranges = ranges
         self._places: dict[Expr, tuple[int, bool]] = {}
         self._atom_order: dict[Expr, int] = {}
-        self._monomials: list[Monomial] = []
-        self._monomial_of: dict[tuple[Expr, ...], Monomial] = {}
+        self._one = Monomial(0, (), point(1), 0, 1, False)  # It carries the constant through a product.
+        self._monomials = [self._one]
+        self._monomial_of: dict[tuple[Expr, ...], Monomial] = {(): self._one}
         self._polys: dict[tuple[Any, ...], Poly] = {}
         self._added: dict[tuple[Poly, Poly], Poly] = {}
         self._scaled: dict[tuple[Poly, int], Poly] = {}
-        self._new_element = _ring(1).zero.new
         self.nothing = self.of_terms(())
 
     def place(self, symbol: Expr, level: int, tied: bool) -> None:
@@ -132,7 +146,7 @@ class Polynomials:
         self._places[symbol] = level, tied
 
     def level(self, expr: Expr) -> int:
-        return self._place_of(expr)[0]
+        return (self._places.get(expr) or self._place_of(expr))[0]
 
     def _place_of(self, expr: Expr) -> tuple[int, bool]:
         places = self._places
@@ -157,43 +171,59 @@ class Polynomials:
             return self.constant(monomial.range.lo)
         return Sum(self.of_terms([(monomial, 1)]))
 
-    def monomial(self, atoms: Sequence[Expr]) -> Monomial:
-        if (known := self._monomial_of.get(tuple(atoms))) is not None:
-            return known
-        order = self._atom_order
-        key = tuple(sorted(atoms, key=lambda atom: order.setdefault(atom, len(order))))
-        if key not in self._monomial_of:
-            places = [self._place_of(atom) for atom in key]
-            made = Monomial(
-                len(self._monomials),
-                key,
-                reduce(Range.times, map(self.ranges.of, key)),
-                max(places)[0],
-                max(atom.type.lanes for atom in key),
-                any(tied for _, tied in places) or any(map(self.ranges.may_fail, key)),
-            )
-            self._monomials.append(made)
-            self._monomial_of[key] = made
-        return self._monomial_of[key]
+    def monomial(self, atoms: tuple[Expr, ...]) -> Monomial:
+        known = self._monomial_of.get(atoms)
+        if known is None:
+            known = self._monomial_of[atoms] = self._product(atoms) if len(atoms) > 1 else self._single(*atoms)
+        return known
+
+    def _single(self, atom: Expr) -> Monomial:
+        (level, tied), ranges = self._place_of(atom), self.ranges
+        number = self._atom_order[atom] = len(self._monomials)
+        self._monomials.append(
+            Monomial(number, (atom,), ranges.of(atom), level, atom.type.lanes, tied or ranges.may_fail(atom))
+        )
+        return self._monomials[-1]
+
+    def _product(self, atoms: tuple[Expr, ...]) -> Monomial:
+        ordered = tuple(sorted(atoms, key=self._atom_order.__getitem__))
+        if ordered != atoms:
+            return self.monomial(ordered)
+        a, b = self.monomial(atoms[:-1]), self.monomial(atoms[-1:])
+        level, lanes, factors = max(a.level, b.level), max(a.lanes, b.lanes), tuple(dict.fromkeys(atoms))
+        self._monomials.append(
+            Monomial(len(self._monomials), atoms, a.range.times(b.range), level, lanes, a.tied or b.tied, factors)
+        )
+        return self._monomials[-1]
 
     def of_terms(self, terms: Iterable[Term], ramp: tuple[int, ...] = ()) -> Poly:
         """The terms must have distinct monomials."""
-        return self._interned({(m.number,): c for m, c in terms if c}, ramp)
+        return self._interned({m.number: c for m, c in terms if c}, ramp)
 
-    def _interned(self, element: Any, ramp: tuple[int, ...]) -> Poly:
-        key = tuple(sorted(element.items())), ramp if any(ramp) else ()
+    def _interned(self, coefficients: dict[int, int], ramp: tuple[int, ...] = ()) -> Poly:
+        ordered, ramp = sorted(coefficients.items()), ramp if ramp and any(ramp) else ()
+        key = (ramp, *ordered)
         poly = self._polys.get(key)
         if poly is None:
-            element = self._new_element(element) if element.__class__ is dict else element
-            terms, ramp = tuple([(self._monomials[n], c) for (n,), c in key[0]]), key[1]
-            level, lanes, tied, largest = 0, len(ramp) or 1, False, max(map(abs, (*ramp, *element.values())), default=0)
-            for monomial, _ in terms:
-                level = monomial.level if monomial.level > level else level
-                lanes = monomial.lanes if monomial.lanes > lanes else lanes
-                tied = tied or monomial.tied
-            poly = Poly(len(self._polys), terms, ramp, element, level, lanes, tied, largest)
-            self._polys[key] = poly
+            level, lanes, tied, largest = 0, len(ramp) or 1, False, max(map(abs, ramp)) if ramp else 0
+            terms, monomials = [], self._monomials
+            for number, coefficient in ordered:
+                monomial = monomials[number]
+                terms.append((monomial, coefficient))
+                if monomial.level > level:
+                    level = monomial.level
+                if monomial.lanes > lanes:
+                    lanes = monomial.lanes
+                if monomial.tied:
+                    tied = True
+                if not -largest <= coefficient <= largest:
+                    largest = abs(coefficient)
+            poly = self._polys[key] = Poly(len(self._polys), tuple(terms), ramp, level, lanes, tied, largest)
         return poly
+
+    def _sum(self, coefficients: dict[int, int]) -> Sum:
+        const = coefficients.pop(self._one.number, 0)
+        return Sum(self._interned(coefficients), const)
 
     def add(self, a: Sum, b: Sum) -> Sum:
         p, q = a.poly, b.poly
@@ -201,26 +231,24 @@ class Polynomials:
             return Sum(p if p.number else q, a.const + b.const)
         total = self._added.get((p, q))
         if total is None:
-            ramp = tuple(x + y for x, y in zip(p.ramp, q.ramp)) or p.ramp or q.ramp
-            total = self._added[p, q] = self._interned(p.element + q.element, ramp)
+            ramp = tuple(map(operator.add, p.ramp, q.ramp)) or p.ramp or q.ramp
+            total = self._added[p, q] = self._interned(_collected([(m.number, c) for m, c in p.terms + q.terms]), ramp)
         return Sum(total, a.const + b.const)
 
     def combined(self, parts: list[tuple[Sum, int]], const: int) -> Sum | None:
         """A constant plus each sum times its weight. None if there are too many terms."""
-        polys, terms, has_ramp = [], 0, False
+        terms, ramp, polys = [], tuple[int, ...](), 0
         for (poly, own), by in parts:
             const += own * by
-            if poly.number:
-                polys.append((poly, by))
-                terms, has_ramp = terms + len(poly.terms), has_ramp or bool(poly.ramp)
-        if len(polys) > 1 and terms > MAX_TERMS:
+            if poly.number and by:
+                polys += 1
+                for monomial, coefficient in poly.terms:
+                    terms.append((monomial.number, coefficient * by))
+                if poly.ramp:
+                    ramp = tuple([x + y * by for x, y in zip_longest(ramp, poly.ramp, fillvalue=0)])
+        if polys > 1 and len(terms) > MAX_TERMS:
             return None
-        if len(polys) > 2 and not has_ramp:
-            elements = [poly.element if by == 1 else poly.element.mul_ground(by) for poly, by in polys]
-            return Sum(self._interned(reduce(operator.add, elements), ()), const)
-        # These steps are remembered, which pays where a few sums meet again and again.
-        scaled = [self.scale(Sum(poly), by) for poly, by in polys]
-        return Sum(reduce(self.add, scaled).poly if scaled else self.nothing, const)
+        return Sum(self._interned(_collected(terms), ramp), const)
 
     def subtract(self, a: Sum, b: Sum) -> Sum:
         return self.constant(a.const - b.const) if a.poly is b.poly else self.add(a, self.scale(b, -1))
@@ -229,8 +257,8 @@ class Polynomials:
         p = a.poly
         scaled = p if by == 1 or not p.number else self._scaled.get((p, by))
         if scaled is None:
-            ramp = tuple(lane * by for lane in p.ramp)
-            scaled = self._scaled[p, by] = self._interned(p.element.mul_ground(by), ramp)
+            ramp = tuple([lane * by for lane in p.ramp])
+            scaled = self._scaled[p, by] = self.of_terms([(m, c * by) for m, c in p.terms], ramp)
         return Sum(scaled, a.const * by)
 
     def divide(self, poly: Poly, by: int) -> Poly:
@@ -241,28 +269,32 @@ class Polynomials:
         """None if the product would be too large to be worth expanding."""
         if a.is_const or b.is_const:
             return self.scale(a, b.const) if b.is_const else self.scale(b, a.const)
-        sides = [self._products(a), self._products(b)]
-        degree = sum(max(len(atoms) for atoms, _ in side) for side in sides)
-        if len(sides[0]) * len(sides[1]) > MAX_TERMS or degree > _MAX_DEGREE:
+        left, right = self._factors(a), self._factors(b)
+        degree = max([len(m.atoms) for m, _ in left]) + max([len(m.atoms) for m, _ in right])
+        if len(left) * len(right) > MAX_TERMS or degree > _MAX_DEGREE:
             return None
-        atoms = list(dict.fromkeys(atom for side in sides for factors, _ in side for atom in factors))
-        ring = _ring(1 << len(atoms).bit_length())
-        padded = atoms + [None] * (ring.ngens - len(atoms))
-        left, right = (ring.dtype({tuple(map(factors.count, padded)): c for factors, c in side}) for side in sides)
-        terms, const = [], 0
-        for powers, coefficient in sorted((left * right).items(), reverse=True):
-            if any(powers):
-                factors = [atom for atom, power in zip(atoms, powers) for _ in range(power)]
-                terms.append((self.monomial(factors), coefficient))
-            else:
-                const = coefficient
-        return Sum(self.of_terms(terms), const)
+        monomial = self.monomial
+        return self._sum(_collected([(monomial(m.atoms + n.atoms).number, c * d) for n, d in right for m, c in left]))
 
-    def _products(self, a: Sum) -> list[tuple[tuple[Expr, ...], int]]:
-        products = [(monomial.atoms, coefficient) for monomial, coefficient in a.poly.terms]
+    def _factors(self, a: Sum) -> list[Term]:
+        terms = list(a.poly.terms)
         if a.poly.ramp:
-            products.append(((constant_vector(a.poly.ramp),), 1))
-        return products + [((), a.const)] * bool(a.const)
+            terms.append((self.monomial((constant_vector(a.poly.ramp),)), 1))
+        if a.const:
+            terms.append((self._one, a.const))
+        return terms
+
+    def factored(self, terms: Iterable[Term], factor: Expr) -> tuple[Sum, list[Term]]:
+        """The sum that an atom multiplies in these terms, and the terms that lack it."""
+        inner, others = {}, []
+        for term in terms:
+            atoms = term[0].atoms
+            if factor in atoms:
+                at = atoms.index(factor)
+                inner[self.monomial(atoms[:at] + atoms[at + 1 :]).number] = term[1]
+            else:
+                others.append(term)
+        return self._sum(inner), others
 
     def reduced(self, a: Sum, type_: Type) -> Sum:
         """The sum with the smallest numbers that wraps to the same value."""
@@ -288,7 +320,7 @@ class Polynomials:
             elif len(others) + 1 != len(monomial.atoms) or any(self.level(atom) >= level for atom in others):
                 return None
             elif others:
-                slope = self.add(slope, Sum(self.of_terms([(self.monomial(others), coefficient)])))
+                slope = self.add(slope, Sum(self.of_terms([(self.monomial(tuple(others)), coefficient)])))
             else:
                 slope = slope.shifted(coefficient)
         moved = self.multiply(slope, value)

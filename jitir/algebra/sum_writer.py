@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 from math import gcd
+from typing import Any
 
 from jitir.algebra.polynomials import Poly, Polynomials, Sum, Term, constant_vector, signed, terms_range
 from jitir.analysis.cost import CostModel, is_short
 from jitir.analysis.intervals import Range, is_power_of_two
-from jitir.ir.expr import Binary, Cast, Expr, Imm, Ternary, Unary, cast
+from jitir.ir.expr import Cast, Expr, Imm, Ternary, Unary, binary, cast
 from jitir.ir.make import broadcast
 from jitir.ir.ops import Op
 from jitir.ir.order import postorder
@@ -19,6 +19,8 @@ from jitir.ir.types import Type, s32, s64, u32, u64
 _Piece = tuple[Expr, int]  # A factor and its coefficient.
 _TRIPS_PER_LEVEL = 8
 _NIBBLE = 16
+_SHORT = 1 << 15
+_ADD, _SUB, _MUL = Op.ADD, Op.SUB, Op.MUL  # A member of an enum is slow to look up.
 
 
 def fits_32_bits(values: Range) -> bool:
@@ -48,7 +50,7 @@ class SumWriter:
         if value.is_const:
             return broadcast(Imm.from_bits(type_.wrap(value.const), type_.elem), type_.lanes)
         expr = self.write_addend(value) if type_.bits == 64 else self.low_bits(value, 32)
-        return broadcast(cast(type_.x(expr.type.lanes), expr), type_.lanes)
+        return expr if expr.type is type_ else broadcast(cast(type_.x(expr.type.lanes), expr), type_.lanes)
 
     def write_addend(self, value: Sum) -> Expr:
         """An expression, narrower if it can be, that may be added to a 64-bit value."""
@@ -93,24 +95,20 @@ class SumWriter:
     def low_bits(self, value: Sum, bits: int) -> Expr:
         """An expression that agrees with the sum in its low bits. If it has fewer, the sum fits 32 bits."""
         key = value, bits
-        if key not in self._written:
-            self._written[key] = self._fresh(self.polys.reduced(value, s64 if bits == 64 else s32), bits)
-        return self._written[key]
+        expr = self._written.get(key)
+        if expr is None:
+            expr = self._written[key] = self._fresh(self.polys.reduced(value, s64 if bits == 64 else s32), bits)
+        return expr
 
     def _fresh(self, value: Sum, bits: int) -> Expr:
         poly, const = value
-        if value.is_const:  # Every term was a multiple of 2**bits.
+        if not poly.number:  # Every term was a multiple of 2**bits.
             return Imm(const)
         if bits == 64 and fits_32_bits(value.range) and all(map(_is_narrow, poly.terms)):
             return self.low_bits(value, 32)
-        one_step = poly.atom is not None or (
-            self.fuse
-            and bits == 32
-            and poly.lanes == len(poly.terms) == 1
-            and is_short(poly.largest)
-            and abs(const) < 1 << 15
+        base = (
+            self._bases.setdefault((poly, bits), const) if self.share and not self._is_one_step(value, bits) else const
         )
-        base = self._bases.setdefault((poly, bits), const) if self.share and not one_step else const
         if base != const:
             start = self.low_bits(Sum(poly, base), bits)
             if bits == 32 or start.type.bits == 64:
@@ -118,6 +116,11 @@ class SumWriter:
         if poly.lanes > 1:
             return self._vector(value, bits)
         return self._chain(poly.terms, const, 32, 1) if bits == 32 else self._wide(poly.terms, const)
+
+    def _is_one_step(self, value: Sum, bits: int) -> bool:
+        poly, const = value
+        is_mad = self.fuse and bits == 32 and poly.lanes == len(poly.terms) == 1
+        return poly.atom is not None or (is_mad and is_short(poly.largest) and abs(const) < _SHORT)
 
     def _vector(self, value: Sum, bits: int) -> Expr:
         poly, lanes = value.poly, value.poly.lanes
@@ -225,11 +228,17 @@ class SumWriter:
         return weights[root]
 
     def _chain(self, terms: Sequence[Term], const: int, bits: int, lanes: int) -> Expr:
-        total: Expr | None = None
-        for _, group in groupby(sorted(terms, key=_by_level), _by_level):
-            total, const = self._added(total, self._pieces(list(group), bits, lanes), const, bits, lanes), 0
-        assert total is not None
-        return total
+        levels: dict[int, list[Term]] = {}
+        for term in terms:
+            level = term[0].level
+            if level in levels:
+                levels[level].append(term)
+            else:
+                levels[level] = [term]
+        total: Any = None
+        for level in sorted(levels):
+            total, const = self._added(total, self._pieces(levels[level], bits, lanes), const, bits, lanes), 0
+        return total  # type: ignore[no-any-return]
 
     def _operand(self, atom: Expr, bits: int, lanes: int) -> Expr:
         if (atom.type.bits == 64) != (bits == 64):
@@ -237,89 +246,90 @@ class SumWriter:
         return atom if atom.type.lanes == lanes else broadcast(atom, lanes)
 
     def _pieces(self, terms: list[Term], bits: int, lanes: int) -> list[_Piece]:
-        """Terms of one level. Those that multiply atoms are factored by the commonest one."""
-        pieces: list[_Piece] = []
-        while products := [monomial for monomial, _ in terms if len(monomial.atoms) > 1]:
-            counts = Counter(atom for monomial in products for atom in dict.fromkeys(monomial.atoms))
-            factor = max(counts, key=lambda atom: (counts[atom], self.polys.level(atom)))
-            inner, const, others = [], 0, []
-            for monomial, coefficient in terms:
-                atoms = list(monomial.atoms)
-                if factor not in atoms:
-                    others.append((monomial, coefficient))
-                    continue
-                atoms.remove(factor)
-                if atoms:
-                    inner.append((self.polys.monomial(atoms), coefficient))
-                else:
-                    const = coefficient
-            rest = Sum(self.polys.of_terms(inner), const)
+        """Terms of one level, each as a factor and its coefficient."""
+        pieces = []
+        plain = s32 if bits == 32 and lanes == 1 else None
+        for monomial, coefficient in terms:
+            if len(monomial.atoms) > 1:
+                return self._factored_pieces(terms, bits, lanes)
+            atom = monomial.atoms[0]
+            pieces.append((atom if atom.type is plain else self._operand(atom, bits, lanes), coefficient))
+        return pieces
+
+    def _factored_pieces(self, terms: list[Term], bits: int, lanes: int) -> list[_Piece]:
+        """Terms that multiply atoms are factored by the commonest one, or among those by the innermost."""
+        products: list[_Piece] = []
+        while factors := [atom for monomial, _ in terms for atom in monomial.factors]:
+            factor = max(dict.fromkeys(factors), key=lambda atom: (factors.count(atom), self.polys.level(atom)))
+            rest, terms = self.polys.factored(terms, factor)
             other = self.write(rest, s64.x(rest.poly.lanes)) if bits == 64 else self.low_bits(rest, 32)
-            pieces.append((self._operand(factor, bits, lanes) * broadcast(other, lanes), 1))
-            terms = others
-        return [(self._operand(monomial.atoms[0], bits, lanes), c) for monomial, c in terms] + pieces
+            products.append((self._operand(factor, bits, lanes) * broadcast(other, lanes), 1))
+        return self._pieces(terms, bits, lanes) + products
+
+    @staticmethod
+    def _number(value: int, bits: int, lanes: int) -> Expr:
+        number = value if -_SHORT <= value < _SHORT else signed(value, bits)
+        imm = Imm.from_bits(number, s32) if bits == 32 else Imm(number)
+        return imm if lanes == 1 else broadcast(imm, lanes)
 
     def _added(self, total: Expr | None, pieces: list[_Piece], const: int, bits: int, lanes: int) -> Expr:
-        def number(value: int) -> Expr:
-            return broadcast(value if is_short(value) else signed(value, bits), lanes)
-
-        fuse = self.fuse and bits == 32
-        pieces = self._with_common_factor(pieces, bits, lanes)
-        plain, multiplied, scaled, negated = [], [], [], []
-        for factor, coefficient in pieces if fuse else self._like_terms_joined(pieces):
+        number, fuse = self._number, self.fuse and bits == 32
+        plain = [] if total is None else [total]
+        negated, scaled, others = [], [], []
+        for factor, coefficient in pieces:
             if coefficient == 1:
                 plain.append(factor)
             elif coefficient == -1:
                 negated.append(factor)
-            elif fuse and is_short(coefficient):
+            else:
+                others.append((factor, coefficient))
+        if others and (fuse or len(others) > 1):
+            others = self._with_common_factor(others, len(pieces), bits, lanes)
+        for factor, coefficient in others if fuse or len(others) < 2 else self._like_terms_joined(others):
+            if fuse and is_short(coefficient):
                 scaled.append((factor, coefficient))
             else:
-                multiplied.append(factor * number(coefficient))
-        plain += multiplied
-        if total is not None:
-            plain.insert(0, total)
-        if const and abs(const) < 1 << 15:  # A longer one cannot be part of a three-source instruction.
-            plain.append(number(const))
+                plain.append(binary(_MUL, factor, number(coefficient, bits, lanes)))
+        if const and abs(const) < _SHORT:  # A longer one cannot be part of a three-source instruction.
+            plain.append(number(const, bits, lanes))
             const = 0
-        if not plain:
-            plain = [scaled[0][0] * number(scaled.pop(0)[1]) if scaled else Unary(Op.NEG, negated.pop(0))]
-        total = plain.pop(0)
-        while plain:
-            if fuse and len(plain) > 1:
-                total = Ternary(Op.ADD3, total, plain.pop(0), plain.pop(0))
-            else:
-                total = total + plain.pop(0)
+        if not plain and scaled:
+            factor, coefficient = scaled.pop(0)
+            plain.append(factor * number(coefficient, bits, lanes))
+        total = plain.pop(0) if plain else Unary(Op.NEG, negated.pop(0))
+        while fuse and len(plain) > 1:
+            total = Ternary(Op.ADD3, total, plain.pop(0), plain.pop(0))
+        for factor in plain:
+            total = binary(_ADD, total, factor)
         for factor, coefficient in scaled:
-            total = Ternary(Op.MAD, total, factor, number(coefficient))
+            total = Ternary(Op.MAD, total, factor, number(coefficient, bits, lanes))
         for factor in negated:
-            total = Binary(Op.SUB, total, factor)
-        return total + number(const) if const else total
+            total = binary(_SUB, total, factor)
+        return binary(_ADD, total, number(const, bits, lanes)) if const else total
 
     @staticmethod
     def _like_terms_joined(pieces: list[_Piece]) -> list[_Piece]:
         """Without `mad`, the factors of one coefficient are added first, and share its multiply."""
         joined: dict[int, Expr] = {}
-        units = []
         for factor, coefficient in pieces:
-            if coefficient in (1, -1):
-                units.append((factor, coefficient))
-            elif coefficient in joined:
-                joined[coefficient] += factor
+            if coefficient in joined:
+                joined[coefficient] = binary(_ADD, joined[coefficient], factor)
             elif -coefficient in joined:
-                joined[-coefficient] -= factor
+                joined[-coefficient] = binary(_SUB, joined[-coefficient], factor)
             else:
                 joined[coefficient] = factor
-        return units + [(factor, coefficient) for coefficient, factor in joined.items()]
+        return list(zip(joined.values(), joined))
 
-    def _with_common_factor(self, pieces: list[_Piece], bits: int, lanes: int) -> list[_Piece]:
-        """A long coefficient takes a slow multiply and cannot be part of a `mad`, so long ones are split."""
-        long = [(factor, c) for factor, c in pieces if (abs(c) != 1 if bits == 64 else not is_short(c))]
+    def _with_common_factor(self, pieces: list[_Piece], among: int, bits: int, lanes: int) -> list[_Piece]:
+        """A long coefficient takes a slow multiply and cannot be part of a `mad`, so long ones are split.
+        These are the pieces that need a multiply, of `among` in all."""
+        long = pieces if bits == 64 else [piece for piece in pieces if not is_short(piece[1])]
         if not long:
             return pieces
-        common = gcd(*(c for _, c in long))
+        common = gcd(*[c for _, c in long])
         if self.fuse and bits == 32 and not is_short(common):
-            low = min(common & -common, 1 << 15)
-            if all(is_short(c // low) or is_power_of_two(c) for _, c in long) and len(long) < len(pieces):
+            low = min(common & -common, _SHORT)
+            if all(is_short(c // low) or is_power_of_two(c) for _, c in long) and len(long) < among:
                 common = low
         if common <= 1 or (len(long) == 1 and common == abs(long[0][1])):
             return pieces

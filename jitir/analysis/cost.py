@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 LOOP_CONTROL = 3  # Add, compare and jump, on each trip.
 _MASK_LOGIC = 3  # Two masks meet in a general register, and the result goes back to a flag.
 _DIVIDE_BY_VARIABLE, _DIVIDE_BY_CONSTANT = 12, 4
-_ADD, _MUL = Op.ADD, Op.MUL  # A member of an enum is slow to look up.
+_ADD, _SUB, _MUL = Op.ADD, Op.SUB, Op.MUL  # A member of an enum is slow to look up.
 _HUGE = 1e30  # A shared DAG counts as a tree, which can outgrow a float.
 
 
@@ -113,10 +113,15 @@ class CostModel:
             return total[node]
         if node.depth > SHALLOW:
             settle_operands(node, total, self.expr)
-        plain = node.__class__ is Binary and not node.summary & self.data.suspect  # It saves a call on most nodes.
-        cost: float = self._binary(node) if plain else self.own(node)
-        for child in node.children:
-            cost += total[child] if child in total else self.expr(child)
+        if node.__class__ is Binary and not node.summary & self.data.suspect:  # The commonest node, spelled out.
+            a, b = node.children
+            cost: float = self._binary(node) + (total[a] if a in total else self.expr(a))
+            if b.__class__ is not Imm:
+                cost += total[b] if b in total else self.expr(b)
+        else:
+            cost = self.own(node)
+            for child in node.children:
+                cost += total[child] if child in total else self.expr(child)
         cost = total[node] = cost if cost < _HUGE else _HUGE
         return cost
 
@@ -193,7 +198,7 @@ class CostModel:
 
     def _binary(self, node: Binary) -> int:
         op, type_ = node.op, node.type
-        if type_ is s32 and op is _ADD:
+        if type_ is s32 and (op is _ADD or op is _SUB):
             return 1
         a, b = node.a, node.b
         if type_.is_bool and op in COMPARES:
@@ -202,7 +207,7 @@ class CostModel:
             return 0 if _is_compare_chain(node) else _MASK_LOGIC
         issues = 1 if type_.lanes == 1 else self.issues(type_.size)
         if op is _MUL:
-            factor = _immediate(a)
+            factor = None if a.summary else _immediate(a)
             factor = _immediate(b) if factor is None else factor
             simple = factor is not None and (is_short(factor) or is_power_of_two(factor))
             return issues * (4 if type_.bits == 64 else 2 - simple)

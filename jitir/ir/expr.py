@@ -42,10 +42,10 @@ def _node(cls: type[_Node]) -> type[_Node]:
 
 def _operator(op: Op, reflected: bool = False) -> Callable[[Expr, Operand], Expr]:
     def apply(self: Expr, other: Operand) -> Expr:
-        return _binary(Binary, op, self, other if isinstance(other, Expr) else as_expr(other, self.type))
+        return binary(op, self, other if isinstance(other, Expr) else as_expr(other, self.type))
 
     def apply_reflected(self: Expr, other: Operand) -> Expr:
-        return _binary(Binary, op, as_expr(other, self.type), self)
+        return binary(op, as_expr(other, self.type), self)
 
     return apply_reflected if reflected else apply
 
@@ -230,9 +230,9 @@ class Imm(Expr):
     @staticmethod
     def from_bits(bits: int, type_: Type) -> Imm:
         key = (bits, type_)
-        node: Imm | None = _known(key)
-        if node is not None:
-            return node
+        entry = TABLE.get(key)
+        if entry is not None and (node := entry()) is not None:
+            return node  # type: ignore[no-any-return]
         if type_.lanes != 1 or type_ is ptr or not type_.lo <= bits <= type_.hi:
             raise IRTypeError(f"{bits if bits.bit_length() < 99 else 'a huge number'} is not a value of {type_}")
         made = _draft(Imm, type_, (), 0)
@@ -298,24 +298,7 @@ class Binary(Expr):
     b: Expr
 
     def __new__(cls, op: Op, a: Expr, b: Expr) -> Binary:
-        # The commonest node, so `_known` and `_draft` are spelled out.
-        key = (op, a, b)
-        entry = TABLE.get(key)
-        if entry is not None and (node := entry()) is not None:
-            return node  # type: ignore[no-any-return]
-        try:
-            type_, flags = _PLAIN_SIGNATURES[op, a.type, b.type]
-        except (KeyError, AttributeError):
-            type_, flags = _signature(op, a, b)
-        node = _BinaryDraft()
-        node.op = op
-        node.a = a
-        node.b = b
-        node.type = type_
-        node.children = (a, b)
-        node.depth = (a.depth if a.depth > b.depth else b.depth) + 1
-        node.summary = a.summary | b.summary | flags
-        return publish(cls, key, node)
+        return binary(op, a, b)
 
     @property
     def operand_type(self) -> Type:
@@ -324,14 +307,34 @@ class Binary(Expr):
 
     def with_children(self, children: Sequence[Expr]) -> Expr:
         a, b = children
-        node = _binary(Binary, self.op, a, b)
+        node = binary(self.op, a, b)
         if node.type is not self.type and a.type is self.a.type and b.type is self.b.type:
             # The type of a bitwise operator depends on whether `b` is constant. A rewrite must not change it.
-            return _binary(Binary, self.op, cast(self.type.x(a.type.lanes), a), cast(self.type.x(b.type.lanes), b))
+            return binary(self.op, cast(self.type.x(a.type.lanes), a), cast(self.type.x(b.type.lanes), b))
         return node
 
 
-_binary = Binary.__new__
+def binary(op: Op, a: Expr, b: Expr) -> Binary:
+    """`Binary(op, a, b)` in half the time. It is the commonest node, so `_known` and `_draft` are spelled out."""
+    key = (op, a, b)
+    entry = TABLE.get(key)
+    if entry is not None and (node := entry()) is not None:
+        return node  # type: ignore[no-any-return]
+    try:
+        type_, flags = _PLAIN_SIGNATURES[op, a.type, b.type]
+    except (KeyError, AttributeError):
+        type_, flags = _signature(op, a, b)
+    node = _BinaryDraft()
+    node.op = op
+    node.a = a
+    node.b = b
+    node.type = type_
+    node.children = (a, b)
+    node.depth = (a.depth if a.depth > b.depth else b.depth) + 1
+    node.summary = a.summary | b.summary | flags
+    return publish(Binary, key, node)
+
+
 _PLAIN_SIGNATURES: dict[tuple[Op, Type, Type], tuple[Type, int]] = {}
 
 

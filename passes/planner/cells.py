@@ -45,7 +45,8 @@ class Cells:
         self._snapshots: dict[Expr, Var] = {}
         self._new_lets: list[Let] = []
         self._level: int | None = None  # Set while a tracked store's value is lifted.
-        canon.read = self._read
+        if self.contents:  # The two then refer to each other, which makes them slow to free.
+            canon.read = self._read
 
     def _read(self, node: Any) -> Sum | None:
         buffer = node.children[0]
