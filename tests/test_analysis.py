@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 from helpers import kernel
@@ -6,6 +8,7 @@ from hypothesis import given, strategies as st
 import jitir as j
 from jitir.interp.program import Program
 from jitir.interp.samples import named_inputs, realised, samples
+from jitir.passes import optimize
 from jitir.testing.random_kernels import KernelMaker
 
 
@@ -95,3 +98,15 @@ def test_budget_and_overrides():
 def test_overhead(line, native, emulated):
     parsed = kernel(f"param x.s32\nparam w.u64\nalloc h[64]\n{line}")
     assert [j.overhead(parsed.with_target(name)) for name in ("Xe2", "XeHPG")] == [native, emulated]
+
+
+def test_a_deep_nest_of_long_loops_has_a_finite_overhead():
+    loops = "".join(f"for (i{depth} = 0; i{depth} < 1000000000; i{depth} += 1) {{\n" for depth in range(40))
+    before = kernel(f"param x.s32\n{loops}use(x * 3 + i39)\n" + "}\n" * 40)
+    assert j.overhead(optimize(before)) < j.overhead(before) < math.inf
+
+
+@pytest.mark.parametrize("regs", ["64", 64.5])
+def test_a_count_of_registers_is_a_whole_number(regs):
+    with pytest.raises(j.UsageError, match="regs must be a whole number"):
+        optimize(kernel("use(1)"), regs=regs)

@@ -2,6 +2,7 @@ import pytest
 from helpers import kernel
 
 import jitir as j
+from jitir.passes import optimize
 
 PRELUDE = "param x.s32 in [0, 1000000]\nparam p.ptr\nalloc h[64]\nalloc r[64]\n"
 SEND = "\nload.owordx2(p, h, r, true)"
@@ -71,3 +72,37 @@ def test_a_sample_that_is_cut_short_before_any_event_is_no_evidence():
     idle = kernel("for (i = 0; i < 2147483647; i += 1) {\n}\nuse(1)")
     outcome = j.check(idle, idle, max_steps=1000)
     assert not outcome and not outcome.difference and "nothing was compared" in str(outcome)
+
+
+LOST_ZEROS = [
+    ("r.s32(0) = 0\nf(r.s32(0) + x)", "f(r.s32(0) + x)"),
+    ("r.f32(0) = 0.0\nf(r.f32(0) + 1.0)", "f(r.f32(0) + 1.0)"),
+    ("r.s32(0) = 0\nr.s32(1) = x\nf(r)", "r.s32(1) = x\nf(r)"),
+    ("h.u32(0) = u32(x)\nh.u32(1) = u32(0)" + SEND, "h.u32(0) = u32(x)" + SEND),
+]
+
+
+@pytest.mark.parametrize(("first", "second"), LOST_ZEROS)
+def test_a_fresh_alloc_does_not_stand_in_for_a_store_of_zero(first, second):
+    assert compare(first, second).difference
+    assert compare(second, second)
+
+
+SHADOWED = "alloc {0}[64]\nfill({0})\nfor (i = 0; i < 2; i += 1) {{\nalloc {0}[64]\nwork({0}, i)\n}}\nfinish({0})"
+
+
+@pytest.mark.parametrize("style", ["jitir", "onednn"])
+@pytest.mark.parametrize("name", ["b", "b_1", "b_slm"])
+def test_a_buffer_that_printing_renames_is_the_same_buffer(name, style):
+    before = kernel(SHADOWED.format(name))
+    text = j.to_text(optimize(before), style)
+    assert f"work({name}," not in text
+    assert j.check(before, j.parse(text))
+    assert j.check(j.parse(text), before)
+
+
+def test_a_renamed_buffer_does_not_pass_for_the_one_that_it_hid():
+    before = kernel(SHADOWED.format("b"))
+    text = j.to_text(optimize(before))
+    assert j.check(before, j.parse(text.replace("finish(b)", "finish(b_2)"))).difference
+    assert j.check(before, j.parse(text.replace("b_1", "other"))).difference

@@ -165,11 +165,17 @@ DIFFERENT = {
 }
 SAME = {
     "a removed error": ("use(0 / x)", "use(0)"),
-    "a disabled address": ("h.u64(0) = u64(x)\nstore.owordx2(out, h, d, x == 0)", "store.owordx2(out, h, d, x == 0)"),
+    "a disabled address": (
+        "h.u64(0) = u64(x)\nstore.owordx2(out, h, d, x == 0)",
+        "h.u64(0) = 0\nstore.owordx2(out, h, d, x == 0)",
+    ),
     "a mask and a branch": ("store.owordx2(out, h, d, x > 9)", "if (x > 9) {\nstore.owordx2(out, h, d, true)\n}"),
     "a symbolic divisor": ("use(x / (n + 1) * (n + 1) + x % (n + 1))", "use(x)"),
     "bits": ("use((x ^ n) && n)", "use(n - (x && n))"),
-    "a counter in a buffer": ("for (i = 0; i < n; i += 1) {\nh.s32(0) = h.s32(0) + x\n}\nuse(h.s32(0))", "use(n * x)"),
+    "a counter in a buffer": (
+        "h.s32(0) = 0\nfor (i = 0; i < n; i += 1) {\nh.s32(0) = h.s32(0) + x\n}\nuse(h.s32(0))",
+        "use(n * x)",
+    ),
 }
 
 
@@ -265,3 +271,16 @@ def test_optimised_onednn_kernels_are_proved_and_their_mutants_are_not(corpus, n
         assert not (proof and j.check(before, mutant).difference)
         refuted += proof.verdict is Verdict.REFUTED
     assert refuted >= 3
+
+
+@pytest.mark.parametrize("start", ["0", "1263225675"], ids=["zero", "the interpreter's junk"])
+def test_nothing_is_proved_from_what_a_fresh_alloc_holds(start):
+    assert not verdict(f"d.s32(0) = {start}\nuse(d.s32(0) + x)", "use(d.s32(0) + x)")
+    assert verdict("use(d.s32(0) + x)", "use(x + d.s32(0))")
+
+
+def test_a_buffer_that_printing_renames_is_proved_the_same():
+    before = kernel("alloc b[64]\nfill(b)\nfor (i = 0; i < 2; i += 1) {\nalloc b[64]\nwork(b, i)\n}\nfinish(b)")
+    text = j.to_text(optimize(before))
+    assert "b_1" in text
+    assert prove(before, j.parse(text))

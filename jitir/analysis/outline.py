@@ -15,6 +15,7 @@ from jitir.ir.order import postorder
 from jitir.ir.stmt import For, If, Let, Seq, Stmt
 
 _LONG_LOOP = 32  # The most trips credited to a loop that might also be short.
+_MOST_RUNS = 1e100  # Deep nests of long loops would outgrow a float.
 
 
 @attrs.define(eq=False)
@@ -77,7 +78,7 @@ class Outline:
                 self.ranges.define(stmt)
             elif bodies := stmt.blocks:
                 place.blocks = tuple(
-                    self._block(inner, Block(place, block.depth + 1, block.runs * share, certain))
+                    self._block(inner, Block(place, block.depth + 1, min(block.runs * share, _MOST_RUNS), certain))
                     for inner, (share, certain) in zip(bodies, self._shares(stmt))
                 )
                 place.end = len(places) - 1

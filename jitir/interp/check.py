@@ -12,6 +12,7 @@ from jitir.errors import RunError, StepLimitError, UsageError
 from jitir.interp.memory import Memory
 from jitir.interp.outputs import WholeProgram, outcome_difference
 from jitir.interp.program import Program
+from jitir.interp.renaming import with_matching_names
 from jitir.interp.samples import Sample, named_inputs, realised, samples, validated
 from jitir.interp.thread import Thread
 from jitir.ir.expr import GRID_VARS, ONE, Buffer, Expr, Space, Symbol
@@ -66,6 +67,18 @@ def check(
         if inputs is not None:
             raise UsageError("inputs can be given only where one thread of each kernel is compared")
         return _check_outputs(WholeProgram(before), WholeProgram(after), seed, count, max_steps)
+    given = None if inputs is None else list(inputs)
+    result = _check_events(before, after, seed, count, max_steps, given)
+    if result.difference:  # Only now, since that is rarely the cause.
+        first, second = with_matching_names(before, after)
+        if first is not before or second is not after:
+            return _check_events(first, second, seed, count, max_steps, given)
+    return result
+
+
+def _check_events(
+    before: Kernel, after: Kernel, seed: int, count: int, max_steps: int, inputs: list[Sample] | None
+) -> CheckResult:
     first, second = Program(before), Program(after)
     names, other_names = named_inputs(before), named_inputs(after)
     names |= {name: symbol for name, symbol in other_names.items() if symbol in GRID_VARS and name not in names}

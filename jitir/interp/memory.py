@@ -19,6 +19,9 @@ from jitir.ir.types import Type
 
 Offsets = Any  # The byte offset of each lane: a range, or an int64 array.
 
+# Not zero, so that losing `total = 0` shows. In every float type it is finite, and too large to be rounded away.
+_JUNK = b"\x4b"
+
 
 def _noise(indices: Any, seed: int) -> Any:
     """Bytes that depend only on their index and the seed. Bit 6 is clear, so floats made of them are finite."""
@@ -82,11 +85,11 @@ class ArrayMemory(Memory):
 
 
 class PrivateMemory(Memory):
-    """An alloc. It starts as zeros, and holds noise after an unmodelled call has written it, so that a
+    """An alloc. It starts as junk, and holds noise after an unmodelled call has written it, so that a
     load which crosses such a call changes what a kernel does. The noise is only made if it is read."""
 
     def __init__(self, name: str, size: int) -> None:
-        super().__init__(name, np.zeros(size, np.uint8))
+        super().__init__(name, np.frombuffer(bytearray(_JUNK * size), np.uint8))
         self._print: int | None = 0
         self._unmade = 0
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from numbers import Integral
 
 import attrs
 
@@ -19,6 +20,9 @@ class Target:
     native_int64: bool = True
 
     def __attrs_post_init__(self) -> None:
+        for field in ("grf_bytes", "regs", "reserved"):
+            if not isinstance(value := getattr(self, field), Integral):
+                raise UsageError(f"{field} must be a whole number, got {value!r}")
         if not re.fullmatch(r"\w+", self.name, re.ASCII):
             raise UsageError(f"a target's name has only letters, digits and underscores, got {self.name!r}")
         if self.grf_bytes not in [1 << bits for bits in range(2, 11)]:

@@ -105,6 +105,7 @@ class Machine:
     def _alloc(self, stmt: Alloc) -> None:
         buffer = stmt.buffer
         memory = Memory(buffer.name.removesuffix("_slm"), buffer.size)
+        memory.overwrite(TRUE, (Alloc, buffer.size))  # It starts with any contents, the same in both kernels.
         count = constant(buffer.size // (buffer.elem.size if buffer.elem else 1))
         self._values[buffer] = Pointer(memory, FALSE, FALSE, constant(buffer.size), (count,), (TRUE,))
         if buffer.space is Space.SLM:

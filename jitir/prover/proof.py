@@ -10,6 +10,7 @@ import attrs
 
 from jitir.errors import UsageError
 from jitir.interp.check import check, declares_launch, is_dealt_out
+from jitir.interp.renaming import with_matching_names
 from jitir.interp.samples import Sample
 from jitir.ir.kernel import Kernel
 
@@ -68,7 +69,7 @@ def prove(before: Kernel, after: Kernel, *, seconds: float = SECONDS, samples: i
         return Proof(Verdict.REFUTED, sampled.difference, sampled.sample)
     if is_dealt_out(before, after):
         return Proof(Verdict.UNKNOWN, "the second kernel deals the work to a grid, and a proof covers one thread")
-    comparison, doubts = Comparison(before, after, Solver(seconds)), 0
+    comparison, doubts = Comparison(*with_matching_names(before, after), Solver(seconds)), 0
     try:
         for sample in itertools.islice(comparison.counterexamples(), _DOUBTS):
             confirmed = check(before, after, inputs=[sample])

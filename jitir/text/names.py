@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 
 from jitir.ir.expr import Expr, Symbol
 from jitir.ir.order import postorder
 from jitir.ir.stmt import Seq
+
+_CHANGED_NAME = re.compile(r"(.+)_[0-9]+(_slm)?")
 
 
 class FreshNames:
@@ -24,6 +27,11 @@ class FreshNames:
             name = f"{stem}_{self._next[stem]}{suffix}"
         self._taken.add(name)
         return name
+
+
+def name_before_printing(name: str) -> str:
+    """What `choose_names` would have changed to this name, or else the name itself."""
+    return match.expand(r"\1\2") if (match := _CHANGED_NAME.fullmatch(name)) else name
 
 
 def choose_names(
