@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from jitir.analysis.data import DataFlow
 from jitir.analysis.measure import Measured
 from jitir.analysis.outline import Outline
 from jitir.ir.expr import LOADS, Binary, Expr
 from jitir.ir.kernel import Kernel
 from jitir.ir.ops import Op
-from jitir.ir.stmt import Let, Seq, Stmt
+from jitir.ir.stmt import For, Let, Seq, Stmt
 from jitir.ir.visitor import Mutator
 from jitir.ir.walk import let_value
 from jitir.passes.base import Context, define_pass
@@ -58,8 +57,8 @@ def rematerialize(kernel: Kernel, context: Context) -> Kernel:
 class _Inliner(Mutator):
     """Puts values in place of their variables, and operands in the order in which they were first seen."""
 
-    def __init__(self, data: DataFlow) -> None:
-        self.data = data
+    def __init__(self, outline: Outline) -> None:
+        self.data, self.ranges = outline.data, outline.ranges
         self.names: dict[Expr, str] = {}
         self._swapped: dict[tuple[Any, ...], Expr] = {}
 
@@ -69,6 +68,10 @@ class _Inliner(Mutator):
         value = self._memo[let.var] = self.mutate(let_value(let))
         self.names.setdefault(value, let.var.name)
         return Seq()
+
+    def visit_for(self, loop: For) -> Stmt:
+        """An empty loop goes, since oneDNN would run it once if its bounds became constants."""
+        return self.generic_visit(loop) if self.ranges.trips(loop).hi else Seq()
 
     def visit_binary(self, node: Binary) -> Expr:
         new: Any = self.generic_visit(node)
@@ -81,6 +84,6 @@ class _Inliner(Mutator):
 
 
 def _rebound(before: Measured, limit: int, context: Context, hoist: bool = False) -> Measured:
-    inliner = _Inliner(before.outline.data)
+    inliner = _Inliner(before.outline)
     inlined = inliner.mutate(before.kernel)
     return Binder(Outline(inlined, before.outline), context, Policy(hoist=hoist, names=inliner.names)).bind(limit)

@@ -103,7 +103,7 @@ def test_overhead(line, native, emulated):
 def test_a_deep_nest_of_long_loops_has_a_finite_overhead():
     loops = "".join(f"for (i{depth} = 0; i{depth} < 1000000000; i{depth} += 1) {{\n" for depth in range(40))
     before = kernel(f"param x.s32\n{loops}use(x * 3 + i39)\n" + "}\n" * 40)
-    assert j.overhead(optimize(before)) < j.overhead(before) < math.inf
+    assert j.overhead(optimize(before, "licm")) < j.overhead(before) < math.inf
 
 
 @pytest.mark.parametrize("regs", ["64", 64.5])

@@ -106,3 +106,9 @@ def test_a_renamed_buffer_does_not_pass_for_the_one_that_it_hid():
     text = j.to_text(optimize(before))
     assert j.check(before, j.parse(text.replace("finish(b)", "finish(b_2)"))).difference
     assert j.check(before, j.parse(text.replace("b_1", "other"))).difference
+
+
+def test_a_broadcast_store_to_global_memory_writes_every_lane():
+    stored = "p.s32x4(0) = bcast4(x)\nf(p.s32(2))"
+    assert compare(stored, "p.s32x4(0) = (x, x, x, x)\nf(p.s32(2))")
+    assert compare(stored, "old.s32 = p.s32(2)\np.s32x4(0) = bcast4(x)\nf(old)").difference

@@ -15,7 +15,7 @@ from jitir.ir.order import postorder
 from jitir.ir.stmt import For, If, Let, Seq, Stmt
 
 _LONG_LOOP = 32  # The most trips credited to a loop that might also be short.
-_MOST_RUNS = 1e100  # Deep nests of long loops would outgrow a float.
+_MOST_RUNS = 1e200  # Deep nests of long loops would outgrow a float.
 
 
 @attrs.define(eq=False)

@@ -132,7 +132,8 @@ class VirtualMemory(Memory):
         return found.view(dtype)
 
     def write(self, offsets: Offsets, values: Any) -> None:
-        self._written.update(zip(byte_indices(offsets, values.itemsize).ravel().tolist(), values.tobytes()))
+        data = lanes_of(values, len(offsets)).tobytes()  # A broadcast comes as one number.
+        self._written.update(zip(byte_indices(offsets, values.itemsize).ravel().tolist(), data))
 
     def scramble(self, seed: int) -> None:
         self._seed += seed
