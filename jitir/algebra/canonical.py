@@ -236,21 +236,25 @@ class Canonicalizer:
         """Gather the weighted parts of a tree of sums, and return its constant, so that its inner nodes need no
         value. One that is met a second time gets a value after all, so a shared DAG is not walked as a tree."""
         a, b, op, const = node.a, node.b, node.op, 0
-        weighted = ((a, by * b.bits),) if op is _MUL else ((a, by), (b, by if op is _ADD else -by))
-        for part, weight in weighted:
-            if part.__class__ is Imm:
+        for part, weight in ((a, by * b.bits),) if op is _MUL else ((a, by), (b, by if op is _ADD else -by)):
+            kind = part.__class__
+            if kind is Imm:
                 const += weight * part.bits
             elif (
-                part.__class__ is Binary
+                kind is Binary
                 and part.type is node.type
                 and (part.op is _ADD or part.op is _SUB or (part.op is _MUL and part.b.__class__ is Imm))
-                and (part.depth <= _SMALL_TREE or (part not in self._flattened and part not in self._values))
+                and (part.depth <= _SMALL_TREE or self._is_new(part))
             ):
-                self._flattened.add(part)
                 const += self._flatten(part, weight, parts)
             else:
-                parts[part] = parts.get(part, 0) + weight
+                parts[part] = parts[part] + weight if part in parts else weight
         return const
+
+    def _is_new(self, node: Expr) -> bool:
+        is_new = node not in self._flattened and node not in self._values
+        self._flattened.add(node)
+        return is_new
 
     def _bitwise(self, node: Binary) -> Sum | None:
         type_ = node.type

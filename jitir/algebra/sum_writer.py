@@ -260,10 +260,13 @@ class SumWriter:
         """Terms that multiply atoms are factored by the commonest one, or among those by the innermost."""
         products: list[_Piece] = []
         while factors := [atom for monomial, _ in terms for atom in monomial.factors]:
-            factor = max(dict.fromkeys(factors), key=lambda atom: (factors.count(atom), self.polys.level(atom)))
+            factor, best = factors[0], (0, 0)
+            for atom in factors:
+                if (count := factors.count(atom)) >= best[0] and (score := (count, self.polys.level(atom))) > best:
+                    factor, best = atom, score
             rest, terms = self.polys.factored(terms, factor)
             other = self.write(rest, s64.x(rest.poly.lanes)) if bits == 64 else self.low_bits(rest, 32)
-            products.append((self._operand(factor, bits, lanes) * broadcast(other, lanes), 1))
+            products.append((binary(_MUL, self._operand(factor, bits, lanes), broadcast(other, lanes)), 1))
         return self._pieces(terms, bits, lanes) + products
 
     @staticmethod

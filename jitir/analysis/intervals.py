@@ -32,7 +32,7 @@ class Range(NamedTuple):
         return Range(lo, hi, self.step * by) if by >= 0 else Range(hi, lo, self.step * -by)
 
     def times(self, other: Range) -> Range:
-        corners = [x * y for x in self[:2] for y in other[:2]]
+        corners = self.lo * other.lo, self.lo * other.hi, self.hi * other.lo, self.hi * other.hi
         step = gcd(self.step * other.step, self.step * other.lo, other.step * self.lo)
         return spaced(min(corners), max(corners), step)
 

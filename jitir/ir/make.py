@@ -40,7 +40,7 @@ def select(cond: Expr, a: Operand, b: Operand) -> Expr:
 
 def broadcast(value: Operand, lanes: int) -> Expr:
     """A scalar in every lane. A value that has that many lanes comes back as it is."""
-    value = as_expr(value)
+    value = value if isinstance(value, Expr) else as_expr(value)
     return value if value.type.lanes == lanes else Shuffle((value,), (0,) * lanes)
 
 

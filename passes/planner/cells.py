@@ -131,7 +131,7 @@ class Cells:
     def growth(self, block: Block, level: int) -> Growth:
         """For a block of the loop at that level."""
         total: Growth = {}
-        for place in block.places:
+        for place in block.places if self.contents else ():
             stmt, found = place.stmt, Growth()
             if isinstance(stmt, Store) and stmt.buffer in self.contents:
                 if field := _field(stmt.offset, stmt.type, stmt.stride):
