@@ -65,7 +65,10 @@ class _Inliner(Mutator):
     def visit_let(self, let: Let) -> Stmt:
         if let.value.summary & LOADS or self.data.is_data(let.value) or let.var.type.is_float:
             return self.generic_visit(let)
-        value = self._memo[let.var] = self.mutate(let_value(let))
+        value = self.mutate(let_value(let))
+        if value.type.lanes > 1 and self.ranges.may_fail(value):  # It might find no place for a let again.
+            return self.generic_visit(let)
+        self._memo[let.var] = value
         self.names.setdefault(value, let.var.name)
         return Seq()
 

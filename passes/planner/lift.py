@@ -82,13 +82,21 @@ class Lifted:
     def _let(self, stmt: Let, place: Place, nest: Nest) -> Step:
         value = self.canon.lift(let_value(stmt))
         step = Step(stmt, place.at, nest, [value])
-        if not isinstance(value, Expr) and level_of(value) < VOLATILE:
+        if not isinstance(value, Expr) and level_of(value) < VOLATILE and not self._needs_its_let(value):
             step.seen_through = self._see_through is None or self._see_through(place, value, nest)
         if step.seen_through:
             self.canon.known[stmt.var] = value
         else:
             self.canon.polys.place(stmt.var, nest.level, tied=True)
         return step
+
+    def _needs_its_let(self, value: Value) -> bool:
+        """oneDNN picks lanes only from a variable, and a vector that may fail might find no place for a new one."""
+        polys = [value.poly] if isinstance(value, Sum) else [cond.poly for cond in value]
+        if not any(poly.tied for poly in polys) or all(poly.lanes == 1 for poly in polys):
+            return False
+        atoms = (atom for poly in polys for monomial, _ in poly.terms for atom in monomial.atoms)
+        return any(map(self.outline.ranges.may_fail, atoms))
 
     def _compound(self, place: Place, nest: Nest) -> list[Step]:
         stmt = place.stmt
