@@ -14,7 +14,7 @@ from jitir.analysis.outline import Outline
 from jitir.analysis.tiling import tile_count
 from jitir.errors import UsageError
 from jitir.ir.expr import LOADS, ONE, Expr, Imm, Var, cast
-from jitir.ir.kernel import Kernel, Module
+from jitir.ir.kernel import Kernel, Module, Param
 from jitir.ir.make import group_count, group_id, minimum
 from jitir.ir.order import postorder
 from jitir.ir.stmt import For, Launch, Let, Seq, Stmt, StmtGroup
@@ -23,7 +23,7 @@ from jitir.ir.visitor import Mutator
 from jitir.ir.walk import free_vars
 from jitir.passes.base import Context, define_pass
 from jitir.passes.declining import Declined, require_nesting
-from jitir.passes.launches import Launches, on_host
+from jitir.passes.launches import Launches, as_passed, on_host
 
 Tiles = Sequence[int] | Mapping[str, int]
 
@@ -157,7 +157,7 @@ def _tile_sizes(loops: list[For], tiles: Tiles, kernel: Kernel) -> list[int]:
 def _distributed(
     kernel: Kernel, launches: Launches, tiles: Tiles, caps: list[int], context: Context
 ) -> tuple[Kernel, list[Expr]]:
-    """The new kernel, and its grid in terms of its parameters."""
+    """The new kernel, and the grid for its launches in terms of its parameters."""
     levels, resolver = _nest(kernel.body), Resolver.of_kernel(kernel)
     _require_one_group(kernel, resolver, launches)
     bounds = [_bounds(level.loop, kernel, resolver, level is levels[0]) for level in levels][-_AXES:]
@@ -182,8 +182,17 @@ def _distributed(
     if any(map(_is_too_long, result.grid)):
         raise Declined("its grid is too long to declare without lets")
     require_nesting(Outline(result))
+    passed = _for_launches(grid, kernel) if launches.of(kernel) else []
     context.remarks += reversed(draft.remarks)
-    return result, grid
+    return result, passed
+
+
+def _for_launches(grid: list[Expr], kernel: Kernel) -> list[Expr]:
+    params: dict[Expr, Param] = {param.symbol: param for param in kernel.params}
+    passed = [value for extent in grid if (value := as_passed(extent, params)) is not None]
+    if len(passed) < len(grid):
+        raise Declined("its bounds read strides that are declared in terms of each other")
+    return passed
 
 
 def _is_too_long(extent: Expr) -> bool:
@@ -215,5 +224,4 @@ class _Relauncher(Mutator):
         if launch.kernel not in self.grids:
             return launch
         kernel, grid = self.grids[launch.kernel]
-        extents = [self.launches.resolver.resolved(on_host(extent, kernel, launch)) for extent in grid]
-        return attrs.evolve(launch, grid=extents)
+        return attrs.evolve(launch, grid=map(self.launches.resolver.resolved, on_host(grid, kernel, launch)))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from jitir.algebra.resolver import declared_extent
-from jitir.ir.expr import Dim, Expr
+from jitir.ir.expr import Dim, Expr, cast
 from jitir.ir.kernel import Kernel, Module, Param
 from jitir.ir.order import postorder
-from jitir.ir.stmt import Launch
+from jitir.ir.shapes import dims_of
+from jitir.ir.types import s32
 from jitir.ir.walk import statements, substitute
 from jitir.passes.base import Context, define_pass
-from jitir.passes.launches import Launches, on_host
+from jitir.passes.launches import Launches, as_passed, on_host
 
 
 @define_pass("propagate-shapes", keeps_cost=False, on_module=True)
@@ -30,22 +31,32 @@ def _shared(kernel: Kernel, launches: Launches, context: Context) -> Kernel:
         context.remark("share the shapes of", kernel.name, False, reason=reason)
         return kernel
 
-    def passed(dim: Dim, launch: Launch) -> Expr:
-        # A declared extent is what the kernel reads, even where a launch gives an axis of size 1 another stride.
-        declared = declared_extent(params[dim.buffer], dim)
-        return on_host(dim if declared is None else declared, kernel, launch)
-
-    def always_equal(a: Dim, b: Dim) -> bool:
-        return all(launches.resolver.equal(passed(a, launch), passed(b, launch)) for launch in calls)
-
+    values = _values_at_launches(kernel, params, launches)
+    leftmost: dict[object, Dim] = {}
+    for dim, key in values.items():
+        leftmost.setdefault(key, dim)
     replacements: dict[Expr, Expr] = {}
     for dim in read:
-        earlier = kernel.buffers[: kernel.buffers.index(dim.buffer)]
-        others = (Dim(buffer, dim.axis, dim.kind) for buffer in earlier if buffer.rank == dim.buffer.rank)
-        match = next((other for other in others if always_equal(other, dim)), None)
-        if match is None:
+        match = leftmost[values[dim]] if dim in values else dim
+        if match is dim:
             reason = "no earlier buffer of its rank is proved to have that value at every launch"
         else:
             reason, replacements[dim] = f"it is {match!r} at every launch", match
-        context.remark("share", repr(dim), match is not None, reason=f"in {kernel.name}, {reason}")
+        context.remark("share", repr(dim), match is not dim, reason=f"in {kernel.name}, {reason}")
     return substitute(kernel, replacements) if replacements else kernel
+
+
+def _values_at_launches(kernel: Kernel, params: dict[Expr, Param], launches: Launches) -> dict[Dim, object]:
+    """For each size and stride that the host knows, from the left, a key that only those which it may share have."""
+    passed: dict[Dim, Expr] = {}
+    for buffer in kernel.buffers:
+        for dim in dims_of(buffer):
+            declared = declared_extent(params[buffer], dim)
+            if (value := as_passed(dim if declared is None else cast(s32, declared), params)) is not None:
+                passed[dim] = value
+    sums = [map(launches.resolver.value, on_host(passed.values(), kernel, launch)) for launch in launches.of(kernel)]
+    return {
+        dim: (dim.buffer.rank, dim.axis, dim.kind, values)
+        for dim, values in zip(passed, zip(*sums))
+        if None not in values
+    }

@@ -289,3 +289,31 @@ def test_check_says_when_a_whole_run_is_too_long():
 def test_a_bounds_check_is_still_dropped_after_tiling():
     before = kernel("param A.s32[100]\n" + parallel("i", 100, "A.s32(i) = i, mask = i >= 0 && i < 100"))
     assert "mask" not in j.to_text(simplify(distribute_loops(before, tiles=[32])))
+
+
+def strided(a_stride):
+    return j.parse_all(f"""jitir 1
+        kernel k {{
+          param A.s32[7000]
+          param n.s32
+          param a.s32[?, ?] strides [{a_stride}, 1]
+          param b.s32[?, ?] strides [stride(a, 0), 1]
+          grid 1, 1, 1
+          {parallel("i", "stride(b, 0)", count("i"))}
+        }}
+        host main {{
+          param A.s32[7000]
+          param n.s32 in [0, 9]
+          view row.s32 = A[0] sizes (1, 3) strides (50, 1)
+          launch k grid (1, 1, 1) args (A, n, row, row)
+        }}""")
+
+
+def test_a_launch_gets_the_grid_of_a_declared_stride_and_not_of_the_one_passed():
+    assert output(distributed(strided("n"), tiles=[2])).sum() == 5
+
+
+def test_strides_that_are_declared_in_a_circle_give_no_grid():
+    before, context = strided("stride(b, 0)"), Context()
+    assert distribute_loops(before, context, tiles=[2]) is before
+    assert "in terms of each other" in context.remarks[0].reason

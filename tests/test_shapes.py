@@ -131,3 +131,17 @@ def test_a_kernel_with_no_launch_is_left_alone():
 def test_a_long_chain_of_lets_and_views_needs_no_recursion():
     chain = "".join(f"view w.s32 = data[0] sizes (n)\nn.s32 = size(w, 0) + {(-1) ** at}\n" for at in range(2000))
     assert owners(module("first.s32 = n\n" + chain + views("(first, m)", DENSE, APART))) == "aaaa aaaa cccc"
+
+
+@pytest.mark.parametrize("b", ["b.s32[?, ?] strides [stride(a, 0), 1]", "b.s32[?, ?] strides [stride(a, 0) + 0, ?]"])
+def test_a_stride_that_is_declared_as_another_declared_one_is_not_the_one_passed(b):
+    host = views(*["(1, m) strides (50, 1)"] * 3)
+    before = module(host, a="a.s32[?, ?] strides [scale, 1]", b=b)
+    assert owners(before) == "aaaa aaaa aaca"
+    assert output(propagate_shapes(before), 1)[2:12:4] == [7, 7, 50]
+
+
+def test_a_size_that_is_declared_as_a_declared_stride_is_not_the_one_passed():
+    host = views("(1, m) strides (50, 1)", "(7, m)", "(50, m)")
+    before = module(host, a="a.s32[?, ?] strides [scale, 1]", b="b.s32[stride(a, 0), ?]")
+    assert owners(before) == "aaaa baba caba"

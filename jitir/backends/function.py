@@ -16,7 +16,7 @@ from jitir.errors import JitirError
 from jitir.ir.expr import GRID_VARS, LOADS, Buffer, Dim, Expr, Space, Symbol, Var, as_expr, cast
 from jitir.ir.intrinsics import intrinsic_named
 from jitir.ir.kernel import Kernel
-from jitir.ir.shapes import dense_strides
+from jitir.ir.shapes import dense_strides, dims_of
 from jitir.ir.stmt import Alloc, Call, For, If, Let, Send, Seq, Stmt, StmtGroup, Store, Switch, View
 from jitir.ir.types import s32, s64, u8
 from jitir.ir.walk import let_value
@@ -25,10 +25,6 @@ from jitir.ir.walk import let_value
 def entry_name(kernel: Kernel) -> str:
     """The prefix keeps a kernel apart from the built-in functions, such as `dot` or `exp`."""
     return f"jitir_{kernel.name}"
-
-
-def dims_of(buffer: Buffer) -> list[Dim]:
-    return [Dim(buffer, axis, kind) for kind in ("size", "stride") for axis in range(buffer.rank)]
 
 
 def _dim_hint(dim: Dim) -> str:

@@ -208,15 +208,18 @@ class Signature:
                     step(values)
         except RunError as error:
             raise UsageError(f"the shapes or grid of {self.kernel.name} cannot be computed: {error.cause}") from None
+        misfits: list[str] = []
         for at, kind, axis, slot in self._declared:
             pointer, wanted = bound[at], int(values[slot])
             actual = (pointer.shape if kind == "size" else pointer.strides)[axis]
             if actual == wanted:
                 continue
             if kind == "size" or (pointer.shape[axis] != 1 and 0 not in pointer.shape) or not 0 <= wanted <= s32.hi:
-                raise UsageError(f"axis {axis} of {self._names[at]} must have {kind} {wanted}, got {actual}")
-            # numpy gives such an axis any stride, and none of them changes an address.
-            strides.setdefault(at, list(pointer.strides))[axis] = wanted
+                misfits.append(f"axis {axis} of {self._names[at]} must have {kind} {wanted}, got {actual}")
+            else:  # numpy gives such an axis any stride, and none of them changes an address.
+                strides.setdefault(at, list(pointer.strides))[axis] = wanted
+        if misfits and not strides:  # Until then, a declaration may have named a stride that is yet to be replaced.
+            raise UsageError(misfits[0])
         return tuple(int(values[slot]) for slot in self._grid), strides
 
     def _checked_grid(self, declared: Grid, given: Any) -> Grid:
