@@ -11,13 +11,13 @@ import attrs
 from jitir.algebra.resolver import Resolver
 from jitir.analysis.groups import group_vars
 from jitir.analysis.outline import Outline
-from jitir.analysis.tiling import tile_count
+from jitir.analysis.tiling import is_parallel_group, parallel_loop, tile_count, without_pure_lets
 from jitir.errors import UsageError
 from jitir.ir.expr import LOADS, ONE, Expr, Imm, Var, cast
 from jitir.ir.kernel import Kernel, Module, Param
 from jitir.ir.make import group_count, group_id, minimum
 from jitir.ir.order import postorder
-from jitir.ir.stmt import For, Launch, Let, Seq, Stmt, StmtGroup
+from jitir.ir.stmt import For, Launch, Seq, Stmt, StmtGroup
 from jitir.ir.types import s32, s64
 from jitir.ir.visitor import Mutator
 from jitir.ir.walk import free_vars
@@ -56,7 +56,7 @@ def distribute_loops(module: Module, context: Context, tiles: Tiles = (), max_gr
             kernels[at], grid = _distributed(kernel, launches, tiles, caps, context)
             changed[kernel.name] = kernel, grid
         except Declined as refusal:
-            context.remark("distribute", kernel.name, False, reason=str(refusal))
+            context.remark("distribute", kernel.name, False, reason=str(refusal), loc=refusal.loc)
     if not changed:
         return module
     return Module(kernels, module.host and _Relauncher(changed, launches).mutate(module.host))
@@ -71,36 +71,43 @@ class _Level:
     """One loop of the nest, as the only statement of its block but for lets."""
 
     block: Seq
-    group: StmtGroup
+    group: Stmt
     loop: For
 
     def holding(self, loop: For, around: Sequence[For] = ()) -> Seq:
         """The block with another loop, inside those `around` it, which are given innermost first."""
-        stmt: Stmt = self.group.with_blocks([Seq([loop])])
+        stmt = self.group.with_blocks([_replaced(self.group.blocks[0], self.loop, loop)])
         for outer in around:
             stmt = outer.with_blocks([Seq([stmt])])
-        return Seq(stmt if each is self.group else each for each in self.block.stmts)
+        return _replaced(self.block, self.group, stmt)
 
 
-def _parallel_loop(stmt: Stmt) -> For | None:
-    inside = stmt.body.stmts if isinstance(stmt, StmtGroup) and stmt.label == "parallel" else ()
-    return inside[0] if len(inside) == 1 and isinstance(inside[0], For) else None
+def _replaced(block: Seq, old: Stmt, new: Stmt) -> Seq:
+    return Seq(new if stmt is old else stmt for stmt in block.stmts)
 
 
 def _nest(body: Seq) -> list[_Level]:
     """The parallel loops with which a kernel starts, outermost first."""
     levels: list[_Level] = []
-    while groups := [stmt for stmt in body.stmts if _parallel_loop(stmt)]:
-        group: Any = groups[0]
-        others = [stmt for stmt in body.stmts if not isinstance(stmt, Let) or stmt.value.summary & LOADS]
-        loop = group.body.stmts[0]
-        if len(others) > 1:
-            raise Declined(f"more than lets that read no memory stand beside the loop {loop.var.name}")
-        levels.append(_Level(body, group, loop))
-        body = loop.body
-    if not levels:
-        raise Declined("it does not start with a parallel loop")
-    return levels
+    while found := [_Level(body, stmt, loop) for stmt in body.stmts if (loop := parallel_loop(stmt))]:
+        level = found[0]
+        others = without_pure_lets(body.stmts)
+        others.remove(level.group)
+        if others:
+            reason = f"more than lets that read no memory stand beside the loop {level.loop.var.name}"
+            raise Declined(f"{reason}, such as {_described(others[0])}", others[0].loc)
+        levels.append(level)
+        body = level.loop.body
+    if levels:
+        return levels
+    for group in filter(is_parallel_group, body.stmts):
+        raise Declined("its parallel group is not one loop, with only lets that read no memory beside it", group.loc)
+    raise Declined("it does not start with a parallel loop")
+
+
+def _described(stmt: Stmt) -> str:
+    kind = "group" if isinstance(stmt, StmtGroup) else type(stmt).__name__.lower()
+    return f"this {kind}" if stmt.binds is None else f"the {kind} {stmt.binds.name}"
 
 
 @attrs.frozen
@@ -115,19 +122,19 @@ class _Bounds:
 def _bounds(loop: For, kernel: Kernel, resolver: Resolver, is_outermost: bool) -> _Bounds:
     name, operands = loop.var.name, [cast(loop.var.type, operand) for operand in loop.exprs]
     if any(operand.summary & LOADS for operand in operands):
-        raise Declined(f"the bounds of {name} read memory")
+        raise Declined(f"the bounds of {name} read memory", loop.loc)
     start, stop, step = (resolver.resolved(cast(s64, operand)) for operand in operands)
     params = {param.symbol for param in kernel.params}
     for symbol in [*free_vars(start), *free_vars(stop)]:
         if symbol not in params:
-            raise Declined(f"the bounds of {name} depend on {symbol.name}, which is no parameter")
+            raise Declined(f"the bounds of {name} depend on {symbol.name}, which is no parameter", loop.loc)
     if not isinstance(step, Imm) or step.bits < 1:
-        raise Declined(f"the step of {name} is not a positive constant")
+        raise Declined(f"the step of {name} is not a positive constant", loop.loc)
     for values in map(resolver.ranges.of, operands[:2]):
         if max(-values.lo, values.hi) > _FARTHEST:
-            raise Declined(f"the tiles of {name} might wrap in 64 bits: give its bounds a range")
+            raise Declined(f"the tiles of {name} might wrap in 64 bits: give its bounds a range", loop.loc)
     if not is_outermost and any(map(resolver.ranges.may_fail, (start, stop))):
-        raise Declined(f"the bounds of {name} may be an error to compute where the loop is not reached")
+        raise Declined(f"the bounds of {name} may be an error to compute where the loop is not reached", loop.loc)
     return _Bounds(start, stop, step.bits)
 
 
@@ -168,7 +175,7 @@ def _distributed(
     for axis, (level, each, size) in enumerate(reversed(list(zip(chosen, bounds, sizes)))):
         loop, width = level.loop, size * each.step
         if width > s32.hi:
-            raise Declined(f"a tile of {loop.var.name} would span more than 32 bits")
+            raise Declined(f"a tile of {loop.var.name} would span more than 32 bits", loop.loc)
         tile_loop = _tile_loop(loop, each, width, axis)
         points = attrs.evolve(loop, init=tile_loop.var, bound=minimum(tile_loop.var + width, each.stop), body=body)
         tile_loops.append(tile_loop)
@@ -177,6 +184,8 @@ def _distributed(
         draft.remark("distribute", loop.var.name, reason=f"tiles of {size} along axis {axis}", loc=loop.loc)
     for level in reversed(whole):
         body = level.holding(level.loop.with_blocks([body]))
+        reason = "three loops inside it take the grid's axes"
+        draft.remark("distribute", level.loop.var.name, False, reason=reason, loc=level.loop.loc)
     # Without a launch to carry the grid, the kernel must declare it.
     result = attrs.evolve(kernel, body=body, grid=grid if kernel.grid or not launches.of(kernel) else ())
     if any(map(_is_too_long, result.grid)):

@@ -7,6 +7,7 @@ from typing import Any
 
 from jitir.algebra.resolver import Resolver
 from jitir.analysis.measure import Measured
+from jitir.analysis.tiling import parallel_loop
 from jitir.ir.contexts import is_begin, is_end, is_ukernel
 from jitir.ir.expr import LOADS, cast
 from jitir.ir.intrinsics import intrinsic_named
@@ -25,6 +26,8 @@ def merge_contexts(kernel: Kernel, context: Context) -> Kernel:
         return kernel
     draft = context.draft()
     result = kernel.with_body(_Merger(Resolver.of_kernel(kernel), draft).block(kernel.body))
+    if not draft.remarks:
+        draft.remark("merge the contexts of", kernel.name, False, reason="none begins inside a branch or loop")
     before, after = context.measure(kernel), Measured(result)
     try:
         require_nesting(after.outline)
@@ -54,6 +57,8 @@ def _pair(body: Seq, role: str) -> tuple[Call, Call]:
     """The begin and the end that bracket a block."""
     stmts: list[Any] = list(_through_groups(body))
     marks = [at for at, stmt in enumerate(stmts) if _is_mark(stmt)]
+    if not marks and any(map(is_begin, statements(body))):
+        raise Declined(f"{role} begins a context only inside a further branch or loop")
     is_pair = len(marks) == 2 and is_begin(stmts[marks[0]]) and is_end(stmts[marks[1]])
     if not is_pair or sum(map(_is_mark, statements(body))) != 2:
         raise Declined(f"{role} does not begin and then end exactly one context")
@@ -78,28 +83,44 @@ class _Merger:
         return body if all(new is old for new, old in zip(stmts, body.stmts)) else Seq(stmts)
 
     def _statement(self, stmt: Stmt) -> Stmt:
+        if loop := parallel_loop(stmt):
+            return self._parallel(stmt, loop)
         stmt = stmt.with_blocks([self.block(body) for body in stmt.blocks])
+        return self._merged(stmt) or stmt
+
+    def _parallel(self, group: Stmt, loop: For) -> Stmt:
+        """The label promises nothing unless it stays on its loop, so the context and the guard go around both."""
+        inner = loop.with_blocks([self.block(loop.body)])
+        merged = self._merged(inner, label=group)
+        if merged is None and inner is loop:
+            return group
+        body = Seq((merged or inner) if stmt is loop else stmt for stmt in group.blocks[0].stmts)
+        return body if merged else group.with_blocks([body])
+
+    def _merged(self, stmt: Stmt, label: Stmt | None = None) -> Stmt | None:
+        """A branch or a loop inside the context that its blocks had, if that can be."""
         if not isinstance(stmt, If | Switch | For) or not any(map(is_begin, statements(stmt))):
-            return stmt
+            return None
         subject = stmt.var.name if isinstance(stmt, For) else type(stmt).__name__.lower()
         try:
-            merged = self._out_of_loop(stmt) if isinstance(stmt, For) else self._bracketed(stmt, "an arm")
+            merged = self._out_of_loop(stmt, label) if isinstance(stmt, For) else Seq(self._bracketed(stmt, "an arm"))
         except Declined as refusal:
             self.context.remark("move a context out of", subject, False, reason=str(refusal), loc=stmt.loc)
-            return stmt
+            return None
         self.context.remark("move a context out of", subject, loc=stmt.loc)
         return merged
 
-    def _out_of_loop(self, loop: For) -> Stmt:
+    def _out_of_loop(self, loop: For, label: Stmt | None) -> Stmt:
         if any(operand.summary & LOADS for operand in loop.exprs):
             raise Declined("its bounds read memory")
-        merged = self._bracketed(loop, "its body")
+        begin, bare, end = self._bracketed(loop, "its body")
+        merged = Seq([begin, label.with_blocks([bare]) if label else bare, end])
         if self.resolver.ranges.trips(loop).lo > 0:
             return merged
         return If(cast(loop.var.type, loop.init) < cast(loop.var.type, loop.bound), merged, loc=loop.loc)
 
-    def _bracketed(self, stmt: Stmt, role: str) -> Seq:
-        """The statement inside the one context that each of its blocks had."""
+    def _bracketed(self, stmt: Stmt, role: str) -> tuple[Stmt, Stmt, Stmt]:
+        """The begin of the one context that each of its blocks had, the statement without those, and the end."""
         (begin, end), *others = (_pair(body, role) for body in stmt.blocks)
         begins = [begin, *(other for other, _ in others)]
         if any(extent.summary & LOADS for each in begins for extent in each.exprs):
@@ -112,4 +133,4 @@ class _Merger:
         for symbol in free_vars(moved):
             if symbol in inside:
                 raise Declined(f"the key uses {symbol.name}, which is defined inside")
-        return Seq([moved, stmt.with_blocks([_without_pair(body) for body in stmt.blocks]), end])
+        return moved, stmt.with_blocks([_without_pair(body) for body in stmt.blocks]), end

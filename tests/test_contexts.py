@@ -105,6 +105,13 @@ def test_the_guard_keeps_a_key_from_failing_where_the_loop_is_empty():
     assert outline(after) == ["If"]
 
 
+@pytest.mark.parametrize("bound", ["4", "n", "trips"])
+def test_the_label_parallel_stays_on_its_loop(bound):
+    _, after, _ = merged(f"parallel {{\ntrips.s32 = n + 1\n{loop(pair(0), bound)}}}\n")
+    kinds = [type(stmt).__name__ for stmt in j.statements(after)]
+    assert kinds == ["Let", *["If"] * (bound != "4"), "Call", "StmtGroup", "For", "Call", "Call"]
+
+
 def test_keys_are_compared_through_lets():
     _, after, _ = merged(branch("x.s32 = p + 1\n" + pair(0, "x"), "y.s32 = 1 + p\n" + pair(1, "y")))
     assert after.body.stmts[0].args[0] is after.scalars[0] + 1
@@ -131,6 +138,8 @@ def test_a_value_that_was_loaded_outside_equals_itself():
         (loop(pair() + "if (p > 1) {\nmystery(p)\n}\n"), "calls mystery outside"),
         (loop(pair() + loop(pair(m="i + 1"))), "exactly one context"),
         ("use(p)\n", "begins none"),
+        (pair(), "none begins inside a branch or loop"),
+        (loop(loop(pair(m="i + 1"))), "only inside a further branch or loop"),
     ],
 )
 def test_it_declines_and_says_why(body, reason):

@@ -87,7 +87,9 @@ def test_the_inner_three_of_four_parallel_loops_are_distributed():
     body = f"for (p = 0; p < 3; p += 1) {{\n{count('a * 60 + b * 20 + c * 5 + d')}\n}}"
     for name, bound in zip("dcba", (5, 4, 3, 2)):
         body = parallel(name, bound, body)
-    after = distributed(module(body), tiles=(1, 2, 2))
+    after, context = distributed(module(body), tiles=(1, 2, 2)), Context()
+    distribute_loops(module(body), context, tiles=(1, 2, 2))
+    assert [(each.subject, each.done) for each in context.remarks] == [(name, name != "a") for name in "abcd"]
     loops = loops_of(after.kernels[0])
     assert [loop.var.name for loop in loops] == ["a", "b_tile", "c_tile", "d_tile", "b", "c", "d", "p"]
     assert [info and info.axis for info in map(j.tiled_loop_info, loops)] == [None, 2, 1, 0, *[None] * 4]
@@ -126,7 +128,10 @@ def test_bounds_at_the_end_of_32_bits_do_not_wrap():
     ("before", "reason"),
     [
         (module(f"for (s = 0; s < 2; s += 1) {{\n{parallel('i', 9, count('i'))}}}"), "does not start with"),
-        (module(NEST + "A.s32(0) = 1"), "stand beside the loop i"),
+        (module(NEST + "A.s32(0) = 1"), "stand beside the loop i, such as this store"),
+        (module("alloc tile[8] slm\n" + NEST), "such as the alloc tile"),
+        (module(NEST + NEST), "such as this group"),
+        (module(NEST.replace("{", "{\nalloc r[4]", 1)), "its parallel group is not one loop"),
         (module(parallel("i", 9, "A.s32(i) = 1\n" + parallel("j", 9, ""))), "stand beside the loop j"),
         (module("x.s32 = A.s32(0)\n" + NEST), "stand beside the loop i"),
         (module(parallel("i", 9, parallel("j", "i", count("i * 9 + j")))), "depend on i"),
@@ -317,3 +322,21 @@ def test_strides_that_are_declared_in_a_circle_give_no_grid():
     before, context = strided("stride(b, 0)"), Context()
     assert distribute_loops(before, context, tiles=[2]) is before
     assert "in terms of each other" in context.remarks[0].reason
+
+
+def test_a_nest_is_still_distributed_once_lets_are_hoisted_into_its_groups():
+    plain = module(parallel("i", 9, parallel("j", "n * 3 + 1", count("i * 700 + n * n + j"))))
+    hoisted = optimize(plain, "hoist-exprs")
+    groups = [stmt for stmt in j.statements(hoisted.kernels[0]) if isinstance(stmt, j.StmtGroup)]
+    assert all(isinstance(group.body.stmts[0], j.Let) for group in groups)
+    after = distributed(hoisted, tiles=(4, 4))
+    assert [loop.var.name for loop in loops_of(after.kernels[0])] == ["i_tile", "j_tile", "i", "j"]
+    np.testing.assert_array_equal(output(after), output(plain))
+
+
+def test_the_analyses_say_what_they_take():
+    program = module(NEST).kernels[0]
+    with pytest.raises(j.UsageError, match="takes a For, got StmtGroup"):
+        j.tiled_loop_info(program.body.stmts[0])
+    with pytest.raises(j.UsageError, match="takes a Buffer"):
+        j.untiled_shape("A", program)

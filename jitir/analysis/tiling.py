@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from jitir.algebra.polynomials import Sum
 from jitir.algebra.resolver import Resolver, sizes_of
 from jitir.analysis.intervals import Range, quotient, spaced
 from jitir.analysis.ranges import rounds_down_everywhere
 from jitir.errors import UsageError
-from jitir.ir.expr import Binary, Buffer, Dim, Expr, Operand, as_expr, cast
+from jitir.ir.expr import LOADS, Binary, Buffer, Dim, Expr, Operand, as_expr, cast
 from jitir.ir.kernel import Kernel
 from jitir.ir.make import div_up, group_count, group_id, maximum
 from jitir.ir.ops import Op
 from jitir.ir.order import postorder
-from jitir.ir.stmt import For, View
+from jitir.ir.stmt import For, Let, Stmt, StmtGroup, View
 from jitir.ir.types import s64
 
 _DEEPEST = 3  # Levels of minimums and quotients that a loop's bound is searched to.
@@ -30,11 +30,28 @@ class TiledLoop(NamedTuple):
     axis: int
 
 
+def without_pure_lets(stmts: Sequence[Stmt]) -> list[Stmt]:
+    """All but the lets that read no memory."""
+    return [stmt for stmt in stmts if not isinstance(stmt, Let) or stmt.value.summary & LOADS]
+
+
+def is_parallel_group(stmt: Stmt) -> TypeGuard[StmtGroup]:
+    return isinstance(stmt, StmtGroup) and stmt.label == "parallel"
+
+
+def parallel_loop(stmt: Stmt) -> For | None:
+    """The loop whose iterations a statement promises to be independent. Hoisting may have put lets beside it."""
+    inside = without_pure_lets(stmt.body.stmts) if is_parallel_group(stmt) else []
+    return inside[0] if len(inside) == 1 and isinstance(inside[0], For) else None
+
+
 def tiled_loop_info(loop: For, kernel: Kernel | None = None) -> TiledLoop | None:
     """For a loop from `start + group_id(axis) * width` in steps of `group_count(axis) * width`, and else None.
 
     The loop's kernel, if it is given, supplies lets and ranges.
     """
+    if not isinstance(loop, For):
+        raise UsageError(f"tiled_loop_info takes a For, got {type(loop).__name__}")
     return _tiled(loop, Resolver.of_kernel(kernel or Kernel("loop", (), loop)))
 
 
@@ -109,6 +126,8 @@ def _range(value: Sum, resolver: Resolver, positive: Sum | None, depth: int = _D
 
 def untiled_shape(view: Buffer, kernel: Kernel) -> tuple[Expr, ...]:
     """The sizes of the outermost buffer of which a view is a part with the same rank and strides."""
+    if not isinstance(view, Buffer):
+        raise UsageError(f"untiled_shape takes a Buffer, such as a tensor's `buffer`; got {type(view).__name__}")
     resolver = Resolver.of_kernel(kernel)
     if view not in resolver.definitions:
         raise UsageError(f"{kernel.name} has no buffer {view!r}")
