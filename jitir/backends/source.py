@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import attrs
 
+from jitir.backends.chains import with_chains_rolled
 from jitir.backends.dialects import C, Dialect, dialect_named
 from jitir.backends.function import KernelFunction
 from jitir.backends.host_function import HostFunction
@@ -29,7 +30,9 @@ def source_of(kernels: Sequence[Kernel], dialect: Dialect) -> Source:
     support, kind = Support(dialect), HostFunction if dialect is C else KernelFunction
     for kernel in kernels:
         verify(kernel)
-    functions = [kind(with_dots_on_words(with_ramps_inlined(kernel)), support) for kernel in kernels]
+    functions = [
+        kind(with_dots_on_words(with_ramps_inlined(with_chains_rolled(kernel))), support) for kernel in kernels
+    ]
     drafts = [function.text() for function in functions]
     top = support.text_before("\n".join(drafts))
     macros = set(re.findall(r"#\s*define\s+(\w+)", top))
