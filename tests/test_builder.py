@@ -98,6 +98,34 @@ def test_widening_leaves_an_index_that_wraps_on_purpose():
     assert outcome(build, 1000).index(1) == 1000 * 2654435761 % 2**32 >> 29
 
 
+def key(dtype):
+    return j.ContextKey(dtype, 1, 1, 1, 1, 1, 1)
+
+
+def mixed(build):
+    return build.buffer("a", j.s8, [1]), build.buffer("b", j.u8, [1])
+
+
+def test_cases_may_be_indented_under_their_switch():
+    build, out = started()
+    with build.loop(3) as i, build.switch(i):
+        with build.case(np.int32(1)):
+            out[i] = 5
+        with build.otherwise():
+            out[i] = 7
+    assert outcome(build)[:4] == [7, 5, 7, 0]
+
+
+def test_a_context_opens_no_scope_and_takes_bits_for_bf16():
+    build, out = started()
+    bits, total = build.buffer("bits", j.u16, [1]), build.registers("total", j.f32)
+    with build.context(key(j.bf16)):
+        build.ukernel(key(j.bf16), 0, bits, bits, total)
+        square = total.value
+    out[0] = j.convert(square, j.s32)
+    assert outcome(build, np.array([0x4040], np.uint16))[0] == 9
+
+
 MISTAKES = {
     "no truth value": lambda build, out, n: out.load(0, n > 0 and n < 4),
     r"compare with a\.eq": lambda build, out, n: build.guard(n == 0),
@@ -128,6 +156,29 @@ MISTAKES = {
     "lanes must be a positive Python integer, got 0": lambda build, out, n: build.lanes(0),
     "strides of x are lists": lambda build, out, n: build.buffer("x", j.f32, [4], strides=1),
     "strides of part are lists": lambda build, out, n: out.view("part", 0, 4),
+    "entered by `with`": lambda build, out, n: list(build.loop(n)),
+    r"as in `with build\.loop": lambda build, out, n: out[build.loop(n)],
+    "entered before": lambda build, out, n: [(each.__enter__(), each.__enter__()) for each in [build.loop(n)]],
+    "never entered": lambda build, out, n: (build.context(key(j.f32)), build.finish()),
+    "takes a ContextKey": lambda build, out, n: build.context((j.f32, 1, 1, 1, 1, 1, 1)),
+    "A of this microkernel must hold f32": lambda build, out, n: build.ukernel(key(j.f32), 0, out, out, out),
+    "B of this .* hold s8, and b holds u8": lambda build, out, n: build.ukernel(key(j.s8), 0, *mixed(build), out),
+    "holds s32x4, and the value has 8": lambda build, out, n: build.registers("r", j.s32.x(4), init=build.lanes(8)),
+    "holds s32, and the value has 8": lambda build, out, n: build.registers("r", j.s32, init=build.lanes(8)),
+    r"write r\.value": lambda build, out, n: build.registers("r", j.s32) + 1,
+    r"write total\.value": lambda build, out, n: n * build.registers("total", j.s32),
+    r"write out\[index\]": lambda build, out, n: out.store(0, out),
+    "u32 cannot be negative": lambda build, out, n: build.loop(-4, build.scalar("m", j.u32)),
+    "a case must be a Python integer": lambda build, out, n: (build.switch(n), build.case(1.5)),
+    "each end of the range of m": lambda build, out, n: build.scalar("m", range=(0, None)),
+    "an alignment must be": lambda build, out, n: build.scalar("m", align=n),
+    "a number of threads must be": lambda build, out, n: j.Builder("k", threads=n),
+    "expected a Target": lambda build, out, n: j.Builder("k", target=128),
+    "expected a string as the name": lambda build, out, n: build.loop(n, name=n),
+    "None stands for any": lambda build, out, n: build.buffer("x", j.f32, [-1, 4]),
+    "launch takes a Kernel": lambda build, out, n: build.launch(j.Builder("k"), 1),
+    "declare it with `buffer`": lambda build, out, n: build.launch(j.Builder("k").finish(), 1, np.zeros(8)),
+    "finish_module": lambda build, out, n: (build.launch(j.Builder("k").finish(), 1), build.finish()),
     "parameters only": lambda build, out, n: build.grid(j.group_id(0)),
 }
 

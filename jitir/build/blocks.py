@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable
 from types import FrameType
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Generic, NoReturn, ParamSpec, TypeVar
 
 import attrs
 
@@ -58,48 +58,43 @@ def refuse_python_truth(values: Iterable[Any]) -> None:
         raise IRTypeError("a mask holds Python's True or False: compare with a.eq(b) and a.ne(b), not == and !=")
 
 
+def checked_name(name: object) -> str:
+    if not isinstance(name, str):
+        raise IRTypeError(f"expected a string as the name, got {name!r}")
+    return name
+
+
+def python_integer(value: Any, role: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise IRTypeError(f"{role} must be a Python integer, got {value!r}") from None
+
+
 class Blocks:
     def __init__(self) -> None:
         self.open: list[list[Stmt]] = [[]]
-        self.not_entered: list[Location | None] = []
-        self.fresh = FreshNames(())
+        self.not_entered: dict[object, Location | None] = {}
+        self._names = FreshNames(())
         self.reads: set[Var] = set()  # Lets that only fix the moment at which registers are read.
         self._checked: set[Expr] = set()
 
     def add(self, stmt: Stmt, loc: Location | None = None) -> None:
         self.open[-1].append(stmt if stmt.loc else attrs.evolve(stmt, loc=loc or user_line()))
 
+    def fresh(self, name: str) -> str:
+        return self._names(checked_name(name))
+
     def let(self, name: str, value: Expr) -> Var:
         var = Var(self.fresh(name), value.type)
         self.add(Let(var, value))
         return var
 
-    def block(self, finish: Callable[[list[Stmt]], Stmt], given: _Result) -> AbstractContextManager[_Result]:
-        """Collects the statements of a `with` block, of which `finish` then makes one."""
-        loc = user_line()
-        self.not_entered.append(loc)
-        return self._entered(finish, given, loc)
-
-    @contextmanager
-    def _entered(self, finish: Callable[[list[Stmt]], Stmt], given: _Result, loc: Location | None) -> Iterator[_Result]:
-        body: list[Stmt] = []
-        self.not_entered.remove(loc)
-        self.open.append(body)
-        try:
-            try:
-                yield given
-            finally:
-                self.open.pop()
-            self.add(finish(body), loc)
-        except JitirError as error:
-            locate(error)
-            raise
-
     def finished(self) -> list[Stmt]:
         if len(self.open) > 1:
             raise UsageError("a kernel cannot be finished inside one of its blocks")
-        if self.not_entered:
-            raise UsageError("this block was never entered: it needs a `with`", self.not_entered[0])
+        for loc in self.not_entered.values():
+            raise UsageError("this block was never entered: it needs a `with`", loc)
         return self.open[0]
 
     def take_last(self, kinds: tuple[type[Stmt], ...], problem: str) -> Any:
@@ -116,3 +111,30 @@ class Blocks:
         refuse_python_truth(operands if isinstance(value, Expr) else [value])
         self._checked.update(nodes)
         return value
+
+
+class Block(Generic[_Result]):
+    """Collects the statements of a `with` block, of which `finish` then makes one."""
+
+    def __init__(self, blocks: Blocks, finish: Callable[[list[Stmt]], Stmt], given: _Result) -> None:
+        self._blocks, self._finish, self._given = blocks, finish, given
+        self._loc = blocks.not_entered[self] = user_line()
+
+    def __enter__(self) -> _Result:
+        if self not in self._blocks.not_entered:
+            raise UsageError("this block was entered before: ask the builder for a new one", user_line())
+        del self._blocks.not_entered[self]
+        self._blocks.open.append([])
+        return self._given
+
+    @located
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        body = self._blocks.open.pop()
+        if error is None:
+            self._blocks.add(self._finish(body), self._loc)
+        locate(error)
+
+    def _refuse(self, *operands: object) -> NoReturn:
+        raise UsageError("a block is entered by `with`, as in `with build.loop(n) as i:`", user_line())
+
+    __iter__ = __float__ = __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse

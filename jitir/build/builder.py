@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from numbers import Integral
 from typing import Any, Self
 
 import attrs
 
 from jitir.analysis.ranges import Ranges
-from jitir.build.blocks import Blocks, locate, located, user_line
+from jitir.build.blocks import Block, Blocks, checked_name, locate, located, python_integer, user_line
 from jitir.build.reads import with_reads_inlined
 from jitir.build.tensors import Indexed, Registers, Tensor, check_extents, row_major
 from jitir.errors import IRTypeError, UsageError
-from jitir.ir.contexts import ContextKey, ctx_begin, ctx_end, ukernel
-from jitir.ir.expr import Buffer, Dim, Expr, Imm, Operand, Space, Var, as_expr
+from jitir.ir.contexts import PRODUCT_TYPES, ContextKey, ctx_begin, ctx_end, ukernel
+from jitir.ir.expr import Buffer, Dim, Expr, Imm, Operand, Space, Var, as_expr, buffer_of
 from jitir.ir.kernel import Kernel, Module, Param
-from jitir.ir.make import broadcast, vector
-from jitir.ir.stmt import Alloc, Call, For, If, Launch, Stmt, StmtGroup, Store, Switch
+from jitir.ir.make import vector
+from jitir.ir.stmt import Alloc, Call, For, If, Launch, Seq, Stmt, StmtGroup, Store, Switch
 from jitir.ir.target import DEFAULT_TARGET, Target
 from jitir.ir.types import Type, common_type, s32
 from jitir.ir.verify import verify
@@ -42,7 +42,16 @@ def _or_dims(buffer: Buffer, kind: str, extents: Extents) -> tuple[Expr, ...]:
 
 
 def _argument(arg: Any) -> Any:
+    if getattr(arg, "ndim", 0):
+        raise IRTypeError("an array is passed when the program runs: declare it with `buffer`, and pass that tensor")
     return arg.buffer if isinstance(arg, Indexed) else arg
+
+
+def _require_elements(role: str, matrix: Expr, wanted: Type) -> None:
+    """Unsigned memory may hold the bits of a wider type."""
+    elem = buffer_of(matrix).elem or wanted
+    if elem is not wanted and not (elem.is_int and not elem.signed and wanted.bits > 8):
+        raise IRTypeError(f"{role} of this microkernel must hold {wanted}, and {buffer_of(matrix).name} holds {elem}")
 
 
 class Builder:
@@ -55,7 +64,10 @@ class Builder:
     def __init__(
         self, name: str, threads: int | Sequence[int] = 1, target: Target | str = DEFAULT_TARGET, widen: bool = True
     ) -> None:
-        self._head = Kernel(name, (), (), threads=_three(threads)).with_target(target)
+        if not isinstance(target, Target | str):
+            raise IRTypeError(f"expected a Target or the name of one, got {target!r}")
+        x, y, z = (python_integer(count, "a number of threads") for count in _three(threads))
+        self._head = Kernel(checked_name(name), (), (), threads=(x, y, z)).with_target(target)
         self._widen = widen
         self._params: dict[str, Param] = {}
         self._launched: dict[str, Kernel] = {}
@@ -72,8 +84,11 @@ class Builder:
         """An input. It lies in `range`, ends included, and is a multiple of `align`."""
         if range is not None and not (isinstance(range, tuple | list) and len(range) == 2):
             raise IRTypeError(f"the range of {name} is a pair (lowest, highest), got {range!r}")
+        if range is not None:
+            lowest, highest = (python_integer(end, f"each end of the range of {name}") for end in range)
+            range = lowest, highest
         var = Var(name, type)
-        self._declare(Param(var, range, align))
+        self._declare(Param(var, range, python_integer(align, "an alignment")))
         return var
 
     @located
@@ -85,7 +100,7 @@ class Builder:
         buffer = Buffer(name, 0, Space.GLOBAL, type, len(shape))
         sizes = _or_dims(buffer, "size", shape)
         strides = row_major(sizes) if strides is None else strides
-        self._declare(Param(buffer, None, align, shape, strides))
+        self._declare(Param(buffer, None, python_integer(align, "an alignment"), shape, strides))
         is_wide = self._widen and self._last_offset(buffer) * type.size > s32.hi
         return Tensor(self._blocks, buffer, type, sizes, _or_dims(buffer, "stride", strides), is_wide)
 
@@ -119,7 +134,7 @@ class Builder:
         """A variable or an array of this thread. Each item starts as `init`, if that is given."""
         registers = Registers(self._blocks, *self._allocated(name, type, shape, Space.REGISTER))
         if init is not None:
-            item, buffer = broadcast(registers.item(init), type.lanes), registers.buffer
+            item, buffer = registers.whole_item(init), registers.buffer
             if buffer.size <= _MOST_SPELLED_OUT * type.size:
                 for offset in range(0, buffer.size, type.size):
                     self._blocks.add(Store(buffer, offset, item, type))
@@ -167,54 +182,67 @@ class Builder:
         if isinstance(step, Imm) and step.value <= 0:
             raise UsageError(f"the step of a loop must be positive, got {step.value}")
         counter = Var(self._blocks.fresh(name), common_type(common_type(init.type, bound.type), step.type))
+        if (
+            counter.type.is_int
+            and not counter.type.signed
+            and any(isinstance(end, Imm) and end.value < 0 for end in (init, bound))
+        ):
+            raise IRTypeError(f"a counter of {counter.type} cannot be negative: convert the operands to a signed type")
         loop = For(counter, init, bound, step, (), loc=user_line())
 
         def finish(body: list[Stmt]) -> Stmt:
             whole = attrs.evolve(loop, body=body)
             return StmtGroup("parallel", whole) if parallel else whole
 
-        return self._blocks.block(finish, counter)
+        return Block(self._blocks, finish, counter)
 
     @located
     def guard(self, condition: Expr) -> AbstractContextManager[None]:
         """Runs its block if the condition holds. All lanes must agree."""
         branch = If(self._blocks.checked(condition), ())
-        return self._blocks.block(lambda body: attrs.evolve(branch, then=body), None)
+        return Block(self._blocks, lambda body: attrs.evolve(branch, then=body), None)
 
     @located
-    def switch(self, selector: Expr) -> None:
-        """Starts a choice. Its `case` blocks follow directly, and then at most one `otherwise`."""
+    def switch(self, selector: Expr) -> AbstractContextManager[None]:
+        """Starts a choice. Its `case` blocks follow directly, and then at most one `otherwise`.
+
+        They may be indented under a `with`.
+        """
         self._blocks.add(Switch(selector, ()))
+        return nullcontext()
 
     @located
     def case(self, value: int) -> AbstractContextManager[None]:
+        value = python_integer(value, "a case")
         switch = self._blocks.take_last((Switch,), "a case must directly follow a switch, or another case")
-        return self._blocks.block(lambda body: attrs.evolve(switch, cases=[*switch.cases, (value, body)]), None)
+        return Block(self._blocks, lambda body: attrs.evolve(switch, cases=[*switch.cases, (value, body)]), None)
 
     @located
     def otherwise(self) -> AbstractContextManager[None]:
         """Runs its block if the guard just before did not, or if none of the cases did."""
         branch = self._blocks.take_last((If, Switch), "otherwise must directly follow a guard or a case")
         field = "otherwise" if isinstance(branch, If) else "default"
-        return self._blocks.block(lambda body: attrs.evolve(branch, **{field: body}), None)
+        return Block(self._blocks, lambda body: attrs.evolve(branch, **{field: body}), None)
 
     @located
     def group(self, label: str) -> AbstractContextManager[None]:
         """A labelled block."""
-        group = StmtGroup(label, ())
-        return self._blocks.block(lambda body: attrs.evolve(group, body=body), None)
+        group = StmtGroup(checked_name(label), ())
+        return Block(self._blocks, lambda body: attrs.evolve(group, body=body), None)
 
-    @contextmanager
-    def context(self, key: ContextKey) -> Iterator[None]:
+    @located
+    def context(self, key: ContextKey) -> AbstractContextManager[None]:
         """Sets the matrix unit up before its block, and releases it afterwards."""
-        self.add(ctx_begin(key))
-        yield
-        self.add(ctx_end())
+        begin, end = (attrs.evolve(mark, loc=user_line()) for mark in (ctx_begin(key), ctx_end()))
+        return Block(self._blocks, lambda body: Seq([begin, *body, end]), None)
 
     @located
     def ukernel(self, key: ContextKey, beta: Operand, a: Expr | Indexed, b: Expr | Indexed, c: Expr | Indexed) -> None:
         """Inside the context of its key, sets C to A·B if `beta` is 0, and to C + A·B if it is 1."""
-        self.add(ukernel(key, self._blocks.checked(beta), *map(_argument, (a, b, c))))
+        call = ukernel(key, self._blocks.checked(beta), *map(_argument, (a, b, c)))
+        for role, matrix, wanted in zip("ABC", call.exprs[-3:], (key.dtype, key.dtype, PRODUCT_TYPES[key.dtype])):
+            _require_elements(role, matrix, wanted)
+        self.add(call)
 
     def barrier(self) -> None:
         """Wait for the other threads of the group. What they wrote before it can then be read."""
@@ -223,7 +251,7 @@ class Builder:
     @located
     def call(self, name: str, *args: Operand | Indexed | None) -> None:
         """An intrinsic. A tensor or registers stand for a pointer to their start."""
-        self._blocks.add(Call(name, [self._blocks.checked(_argument(arg)) for arg in args]))
+        self._blocks.add(Call(checked_name(name), [self._blocks.checked(_argument(arg)) for arg in args]))
 
     @located
     def add(self, stmt: Stmt) -> None:
@@ -235,12 +263,16 @@ class Builder:
     @located
     def launch(self, kernel: Kernel, grid: Operand | Sequence[Operand], *args: Operand | Tensor) -> None:
         """Run a kernel and wait. That makes this the host of a module: end with `finish_module`."""
+        if not isinstance(kernel, Kernel):
+            raise IRTypeError(f"launch takes a Kernel, which a builder's finish() returns; got {type(kernel).__name__}")
         if self._launched.setdefault(kernel.name, kernel) is not kernel:
             raise UsageError(f"another kernel named {kernel.name} was already launched")
         self._blocks.add(Launch(kernel.name, _three(grid), [_argument(arg) for arg in args]))
 
     @located
     def finish(self) -> Kernel:
+        if self._launched:
+            raise UsageError(f"{self._head.name} launches kernels, so it is a host: end it with finish_module()")
         kernel = self._draft()
         verify(kernel)
         return with_reads_inlined(kernel, self._blocks.reads)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any, NoReturn
 
 import attrs
@@ -37,6 +38,8 @@ def check_extents(name: str, shape: object, strides: object) -> None:
         raise IRTypeError(
             f"the shape and strides of {name} are lists, with an item per axis; got {shape!r}, {strides!r}"
         )
+    if any(isinstance(extent, Integral) and int(extent) < 0 for extent in [*shape, *(strides or ())]):
+        raise IRTypeError(f"{name} cannot have a negative size or stride; for an input, None stands for any")
 
 
 def _product(a: Expr, b: Expr) -> Expr:
@@ -71,6 +74,17 @@ class Indexed:
     @located
     def __iter__(self) -> NoReturn:  # Python would otherwise try one index after another, for ever.
         raise IRTypeError(f"{self.buffer.name} has no items while the kernel is built: index it inside a loop")
+
+    @located
+    def _refuse(self, *operands: object) -> NoReturn:
+        name = self.buffer.name
+        item = f"{name}[index]" if self.shape else f"{name}.value" if isinstance(self, Registers) else f"{name}[()]"
+        raise IRTypeError(f"{name} is memory, and not a value: write {item}")
+
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __lshift__ = __rshift__ = _refuse
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rlshift__ = __rrshift__ = _refuse
+    __and__ = __or__ = __xor__ = __rand__ = __ror__ = __rxor__ = __neg__ = __invert__ = _refuse
+    __lt__ = __le__ = __gt__ = __ge__ = __matmul__ = __float__ = eq = ne = _refuse
 
     @located
     def contains(self, index: Index) -> Expr:
@@ -200,11 +214,17 @@ class Registers(Indexed):
     @located
     def store(self, index: Index, value: Operand, mask: Expr | None = None) -> None:
         """A lane that `mask` disables keeps its value."""
-        item, offset = self.item(value), self._bytes(index, mask is not None)
-        item = broadcast(item, self.type.lanes) if item.type.lanes == 1 else item
+        item, offset = self.whole_item(value), self._bytes(index, mask is not None)
         self._blocks.add(Store(self.buffer, offset, item, self.type, mask=self._blocks.checked(mask)))
 
     __getitem__, __setitem__ = load, store
+
+    def whole_item(self, value: Operand) -> Expr:
+        """As `item`, and a scalar goes to every lane."""
+        item = self.item(value)
+        if item.type.lanes not in (1, self.type.lanes):
+            raise IRTypeError(f"{self.buffer.name} holds {self.type}, and the value has {item.type.lanes} lanes")
+        return broadcast(item, self.type.lanes)
 
     @property
     def value(self) -> Any:

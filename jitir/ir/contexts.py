@@ -42,8 +42,14 @@ class ContextKey:
         return [getattr(self, name) for name in _EXTENTS]
 
 
+def _keyed(name: str, key: ContextKey, *args: Operand) -> Call:
+    if not isinstance(key, ContextKey):
+        raise IRTypeError(f"{name} takes a ContextKey(dtype, {', '.join(_EXTENTS)}), got {key!r}")
+    return Call(f"{name}.{key.dtype}", [*key.extents, *args])
+
+
 def ctx_begin(key: ContextKey) -> Call:
-    return Call(f"ctx_begin.{key.dtype}", key.extents)
+    return _keyed("ctx_begin", key)
 
 
 def ctx_end() -> Call:
@@ -52,7 +58,7 @@ def ctx_end() -> Call:
 
 def ukernel(key: ContextKey, beta: Operand, a: Expr, b: Expr, c: Expr) -> Call:
     """Sets C to A·B if `beta` is 0, and to C + A·B if it is 1. The matrices are given as pointers."""
-    return Call(f"ukernel.{key.dtype}", [*key.extents, beta, a, b, c])
+    return _keyed("ukernel", key, beta, a, b, c)
 
 
 def is_begin(stmt: Stmt) -> bool:
