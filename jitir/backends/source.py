@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import attrs
 
+from jitir.backends.barriers import with_loops_closed
 from jitir.backends.chains import with_chains_rolled
-from jitir.backends.dialects import C, Dialect, dialect_named
+from jitir.backends.dialects import OPENCL, C, Dialect, dialect_named
 from jitir.backends.function import KernelFunction
 from jitir.backends.host_function import HostFunction
 from jitir.backends.ramps import with_ramps_inlined
@@ -26,13 +27,17 @@ class Source:
     dims: list[list[Dim]]  # For each kernel, the sizes and strides that follow its own arguments.
 
 
+def _prepared(kernel: Kernel, dialect: Dialect) -> Kernel:
+    """The same kernel, in the form that suits the dialect's compilers."""
+    kernel = with_dots_on_words(with_ramps_inlined(with_chains_rolled(kernel)))
+    return with_loops_closed(kernel) if dialect is OPENCL else kernel
+
+
 def source_of(kernels: Sequence[Kernel], dialect: Dialect) -> Source:
     support, kind = Support(dialect), HostFunction if dialect is C else KernelFunction
     for kernel in kernels:
         verify(kernel)
-    functions = [
-        kind(with_dots_on_words(with_ramps_inlined(with_chains_rolled(kernel))), support) for kernel in kernels
-    ]
+    functions = [kind(_prepared(kernel, dialect), support) for kernel in kernels]
     drafts = [function.text() for function in functions]
     top = support.text_before("\n".join(drafts))
     macros = set(re.findall(r"#\s*define\s+(\w+)", top))
