@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from typing import Any
 
 from jitir.algebra.resolver import Resolver
 from jitir.analysis.measure import Measured
 from jitir.analysis.tiling import parallel_loop
 from jitir.ir.contexts import is_begin, is_end, is_ukernel
-from jitir.ir.expr import LOADS, cast
+from jitir.ir.expr import LOADS, Expr, cast
 from jitir.ir.intrinsics import intrinsic_named
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Call, For, If, Seq, Stmt, StmtGroup, Switch
@@ -128,9 +128,16 @@ class _Merger:
         for other in begins[1:]:
             if other.name != begin.name or not all(map(self.resolver.equal, begin.exprs, other.exprs)):
                 raise Declined("the keys of its arms are not proved equal")
-        moved = begin.with_exprs([self.resolver.resolved(extent) for extent in begin.exprs])
         inside = {each.binds for each in statements(stmt)}
-        for symbol in free_vars(moved):
+        moved = begin.with_exprs([self._outside(extent, inside) for extent in begin.exprs])
+        return moved, stmt.with_blocks([_without_pair(body) for body in stmt.blocks]), end
+
+    def _outside(self, extent: Expr, inside: Set[Expr | None]) -> Expr:
+        """One that may fail is simplified too, since another arm may have its value without the part that fails."""
+        if inside.isdisjoint(free_vars(extent)) and not self.resolver.ranges.may_fail(extent):
+            return extent
+        resolved = self.resolver.resolved(extent)
+        for symbol in free_vars(resolved):
             if symbol in inside:
                 raise Declined(f"the key uses {symbol.name}, which is defined inside")
-        return moved, stmt.with_blocks([_without_pair(body) for body in stmt.blocks]), end
+        return resolved

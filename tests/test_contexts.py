@@ -117,6 +117,17 @@ def test_keys_are_compared_through_lets():
     assert after.body.stmts[0].args[0] is after.scalars[0] + 1
 
 
+def test_a_key_that_is_known_outside_is_not_computed_again():
+    _, after, _ = merged("x.s32 = (p * p + 1) % 3\n" + loop(pair(m="x"), 4))
+    let, begin, *_ = after.body.stmts
+    assert begin.args[0] is let.var
+
+
+def test_a_division_that_only_one_arm_may_make_does_not_move_above_its_guard():
+    _, after, _ = merged(branch(pair(0, "2 + 6 / p * 0"), pair(1, "2"), cond="p > 0"))
+    assert after.body.stmts[0].args[0] is j.Imm(2)
+
+
 def test_a_value_that_was_loaded_outside_equals_itself():
     _, after, _ = merged("x.s32 = T.s32(0)\n" + branch("y.s32 = x + 1\n" + pair(0, "y"), pair(1, "1 + x")))
     assert outline(after) == ["Let", "ctx_begin.f32", "If", "ctx_end"]

@@ -206,3 +206,11 @@ def test_the_steps_of_a_cuda_launch_on_a_pretend_driver(monkeypatch):
     del run
     assert (dst == 2 * src).all() and not driver.memory
     assert driver.calls["cuCtxPushCurrent"] == driver.calls["cuCtxPopCurrent"] and driver.calls["cuModuleUnload"] == 1
+
+
+def test_a_grid_that_cuda_cannot_launch_says_how_to_cap_it(monkeypatch):
+    require("nvrtc")
+    driver = PretendDriver(pytest.importorskip("cuda.bindings.driver"))
+    monkeypatch.setattr(cuda, "open_device", lambda: cuda.Device(driver))
+    with pytest.raises(j.RunError, match=r"at most 65535 along axes 1 and 2.*max_grid"):
+        j.compile(j.Kernel("empty", (), ()), "cuda")(grid=(1, 65_536))

@@ -18,6 +18,7 @@ from jitir.errors import EmitError, RunError, UsageError
 from jitir.interp.arguments import Grid, Signature
 from jitir.interp.run import Launcher
 
+_MOST_GROUPS = 65_535
 _FLAGS = ("--fmad=false", "--ftz=false", "--prec-div=true")
 
 
@@ -129,6 +130,11 @@ def cuda_launcher(signature: Signature, source: str, parameters: Parameters, opt
     def launch(args: Sequence[Any], grid: Grid) -> None:
         if 0 in grid:
             return
+        if max(grid[1:]) > _MOST_GROUPS:
+            raise RunError(
+                f"{kernel.name} cannot run on {grid} groups: CUDA has at most {_MOST_GROUPS} along axes 1 and 2, "
+                "which the option max_grid of distribute-loops can keep to"
+            )
         try:
             with device.current(), contextlib.ExitStack() as cleanup:
                 run(args, grid, cleanup)
