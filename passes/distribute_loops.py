@@ -32,14 +32,21 @@ _FARTHEST = 1 << 61  # With bounds inside this, and a width and a count of 32 bi
 _LONGEST_GRID = 100_000  # Nodes of one extent, written out as a tree.
 
 
+def _integer(word: str) -> int:
+    try:
+        return int(word)
+    except ValueError:
+        raise ValueError(f"expected an integer, as in 32,16 or for tiles i:32,*:16; got {word!r}") from None
+
+
 def _integers(text: str) -> list[int]:
-    return [int(word) for word in text.split(",")]
+    return [_integer(word) for word in text.split(",")]
 
 
 def _tiles(text: str) -> Tiles:
     if ":" not in text:
         return _integers(text)
-    return {name.strip(): int(size) for name, _, size in (item.partition(":") for item in text.split(","))}
+    return {name.strip(): _integer(size) for name, _, size in (item.partition(":") for item in text.split(","))}
 
 
 @define_pass("distribute-loops", keeps_cost=False, on_module=True, options={"tiles": _tiles, "max_grid": _integers})
@@ -59,6 +66,10 @@ def distribute_loops(module: Module, context: Context, tiles: Tiles = (), max_gr
             context.remark("distribute", kernel.name, False, reason=str(refusal), loc=refusal.loc)
     if not changed:
         return module
+    if isinstance(tiles, Mapping):
+        tiled = {level.loop.var.name for kernel, _ in changed.values() for level in _nest(kernel.body)[-_AXES:]}
+        for name in [name for name in tiles if name != "*" and name not in tiled]:
+            context.remark("use the tile size of", str(name), False, reason="no loop of that name is distributed")
     return Module(kernels, module.host and _Relauncher(changed, launches).mutate(module.host))
 
 

@@ -340,3 +340,16 @@ def test_the_analyses_say_what_they_take():
         j.tiled_loop_info(program.body.stmts[0])
     with pytest.raises(j.UsageError, match="takes a Buffer"):
         j.untiled_shape("A", program)
+
+
+def test_a_tile_size_for_no_loop_is_reported():
+    context = Context()
+    distribute_loops(module(NEST), context, tiles="i:32,jj:8,*:16")
+    assert [str(each) for each in context.remarks if not each.done] == [
+        "did not use the tile size of jj: no loop of that name is distributed"
+    ]
+
+
+def test_a_tile_size_that_is_no_number_shows_the_forms():
+    with pytest.raises(j.UsageError, match=r"as in 32,16 .* got '32x16'"):
+        distribute_loops(module(NEST), tiles="32x16")
