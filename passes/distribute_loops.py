@@ -11,19 +11,19 @@ import attrs
 from jitir.algebra.resolver import Resolver
 from jitir.analysis.groups import group_vars
 from jitir.analysis.outline import Outline
-from jitir.analysis.tiling import tile_count
+from jitir.analysis.tiling import is_parallel_group, parallel_loop, tile_count, without_pure_lets
 from jitir.errors import UsageError
 from jitir.ir.expr import LOADS, ONE, Expr, Imm, Var, cast
-from jitir.ir.kernel import Kernel, Module
+from jitir.ir.kernel import Kernel, Module, Param
 from jitir.ir.make import group_count, group_id, minimum
 from jitir.ir.order import postorder
-from jitir.ir.stmt import For, Launch, Let, Seq, Stmt, StmtGroup
+from jitir.ir.stmt import For, Launch, Seq, Stmt, StmtGroup
 from jitir.ir.types import s32, s64
 from jitir.ir.visitor import Mutator
 from jitir.ir.walk import free_vars
 from jitir.passes.base import Context, define_pass
 from jitir.passes.declining import Declined, require_nesting
-from jitir.passes.launches import Launches, on_host
+from jitir.passes.launches import Launches, as_passed, on_host
 
 Tiles = Sequence[int] | Mapping[str, int]
 
@@ -32,14 +32,21 @@ _FARTHEST = 1 << 61  # With bounds inside this, and a width and a count of 32 bi
 _LONGEST_GRID = 100_000  # Nodes of one extent, written out as a tree.
 
 
+def _integer(word: str) -> int:
+    try:
+        return int(word)
+    except ValueError:
+        raise ValueError(f"expected an integer, as in 32,16 or for tiles i:32,*:16; got {word!r}") from None
+
+
 def _integers(text: str) -> list[int]:
-    return [int(word) for word in text.split(",")]
+    return [_integer(word) for word in text.split(",")]
 
 
 def _tiles(text: str) -> Tiles:
     if ":" not in text:
         return _integers(text)
-    return {name.strip(): int(size) for name, _, size in (item.partition(":") for item in text.split(","))}
+    return {name.strip(): _integer(size) for name, _, size in (item.partition(":") for item in text.split(","))}
 
 
 @define_pass("distribute-loops", keeps_cost=False, on_module=True, options={"tiles": _tiles, "max_grid": _integers})
@@ -56,9 +63,13 @@ def distribute_loops(module: Module, context: Context, tiles: Tiles = (), max_gr
             kernels[at], grid = _distributed(kernel, launches, tiles, caps, context)
             changed[kernel.name] = kernel, grid
         except Declined as refusal:
-            context.remark("distribute", kernel.name, False, reason=str(refusal))
+            context.remark("distribute", kernel.name, False, reason=str(refusal), loc=refusal.loc)
     if not changed:
         return module
+    if isinstance(tiles, Mapping):
+        tiled = {level.loop.var.name for kernel, _ in changed.values() for level in _nest(kernel.body)[-_AXES:]}
+        for name in [name for name in tiles if name != "*" and name not in tiled]:
+            context.remark("use the tile size of", str(name), False, reason="no loop of that name is distributed")
     return Module(kernels, module.host and _Relauncher(changed, launches).mutate(module.host))
 
 
@@ -71,36 +82,43 @@ class _Level:
     """One loop of the nest, as the only statement of its block but for lets."""
 
     block: Seq
-    group: StmtGroup
+    group: Stmt
     loop: For
 
     def holding(self, loop: For, around: Sequence[For] = ()) -> Seq:
         """The block with another loop, inside those `around` it, which are given innermost first."""
-        stmt: Stmt = self.group.with_blocks([Seq([loop])])
+        stmt = self.group.with_blocks([_replaced(self.group.blocks[0], self.loop, loop)])
         for outer in around:
             stmt = outer.with_blocks([Seq([stmt])])
-        return Seq(stmt if each is self.group else each for each in self.block.stmts)
+        return _replaced(self.block, self.group, stmt)
 
 
-def _parallel_loop(stmt: Stmt) -> For | None:
-    inside = stmt.body.stmts if isinstance(stmt, StmtGroup) and stmt.label == "parallel" else ()
-    return inside[0] if len(inside) == 1 and isinstance(inside[0], For) else None
+def _replaced(block: Seq, old: Stmt, new: Stmt) -> Seq:
+    return Seq(new if stmt is old else stmt for stmt in block.stmts)
 
 
 def _nest(body: Seq) -> list[_Level]:
     """The parallel loops with which a kernel starts, outermost first."""
     levels: list[_Level] = []
-    while groups := [stmt for stmt in body.stmts if _parallel_loop(stmt)]:
-        group: Any = groups[0]
-        others = [stmt for stmt in body.stmts if not isinstance(stmt, Let) or stmt.value.summary & LOADS]
-        loop = group.body.stmts[0]
-        if len(others) > 1:
-            raise Declined(f"more than lets that read no memory stand beside the loop {loop.var.name}")
-        levels.append(_Level(body, group, loop))
-        body = loop.body
-    if not levels:
-        raise Declined("it does not start with a parallel loop")
-    return levels
+    while found := [_Level(body, stmt, loop) for stmt in body.stmts if (loop := parallel_loop(stmt))]:
+        level = found[0]
+        others = without_pure_lets(body.stmts)
+        others.remove(level.group)
+        if others:
+            reason = f"more than lets that read no memory stand beside the loop {level.loop.var.name}"
+            raise Declined(f"{reason}, such as {_described(others[0])}", others[0].loc)
+        levels.append(level)
+        body = level.loop.body
+    if levels:
+        return levels
+    for group in filter(is_parallel_group, body.stmts):
+        raise Declined("its parallel group is not one loop, with only lets that read no memory beside it", group.loc)
+    raise Declined("it does not start with a parallel loop")
+
+
+def _described(stmt: Stmt) -> str:
+    kind = "group" if isinstance(stmt, StmtGroup) else type(stmt).__name__.lower()
+    return f"this {kind}" if stmt.binds is None else f"the {kind} {stmt.binds.name}"
 
 
 @attrs.frozen
@@ -115,19 +133,19 @@ class _Bounds:
 def _bounds(loop: For, kernel: Kernel, resolver: Resolver, is_outermost: bool) -> _Bounds:
     name, operands = loop.var.name, [cast(loop.var.type, operand) for operand in loop.exprs]
     if any(operand.summary & LOADS for operand in operands):
-        raise Declined(f"the bounds of {name} read memory")
+        raise Declined(f"the bounds of {name} read memory", loop.loc)
     start, stop, step = (resolver.resolved(cast(s64, operand)) for operand in operands)
     params = {param.symbol for param in kernel.params}
     for symbol in [*free_vars(start), *free_vars(stop)]:
         if symbol not in params:
-            raise Declined(f"the bounds of {name} depend on {symbol.name}, which is no parameter")
+            raise Declined(f"the bounds of {name} depend on {symbol.name}, which is no parameter", loop.loc)
     if not isinstance(step, Imm) or step.bits < 1:
-        raise Declined(f"the step of {name} is not a positive constant")
+        raise Declined(f"the step of {name} is not a positive constant", loop.loc)
     for values in map(resolver.ranges.of, operands[:2]):
         if max(-values.lo, values.hi) > _FARTHEST:
-            raise Declined(f"the tiles of {name} might wrap in 64 bits: give its bounds a range")
+            raise Declined(f"the tiles of {name} might wrap in 64 bits: give its bounds a range", loop.loc)
     if not is_outermost and any(map(resolver.ranges.may_fail, (start, stop))):
-        raise Declined(f"the bounds of {name} may be an error to compute where the loop is not reached")
+        raise Declined(f"the bounds of {name} may be an error to compute where the loop is not reached", loop.loc)
     return _Bounds(start, stop, step.bits)
 
 
@@ -157,7 +175,7 @@ def _tile_sizes(loops: list[For], tiles: Tiles, kernel: Kernel) -> list[int]:
 def _distributed(
     kernel: Kernel, launches: Launches, tiles: Tiles, caps: list[int], context: Context
 ) -> tuple[Kernel, list[Expr]]:
-    """The new kernel, and its grid in terms of its parameters."""
+    """The new kernel, and the grid for its launches in terms of its parameters."""
     levels, resolver = _nest(kernel.body), Resolver.of_kernel(kernel)
     _require_one_group(kernel, resolver, launches)
     bounds = [_bounds(level.loop, kernel, resolver, level is levels[0]) for level in levels][-_AXES:]
@@ -168,7 +186,7 @@ def _distributed(
     for axis, (level, each, size) in enumerate(reversed(list(zip(chosen, bounds, sizes)))):
         loop, width = level.loop, size * each.step
         if width > s32.hi:
-            raise Declined(f"a tile of {loop.var.name} would span more than 32 bits")
+            raise Declined(f"a tile of {loop.var.name} would span more than 32 bits", loop.loc)
         tile_loop = _tile_loop(loop, each, width, axis)
         points = attrs.evolve(loop, init=tile_loop.var, bound=minimum(tile_loop.var + width, each.stop), body=body)
         tile_loops.append(tile_loop)
@@ -177,13 +195,24 @@ def _distributed(
         draft.remark("distribute", loop.var.name, reason=f"tiles of {size} along axis {axis}", loc=loop.loc)
     for level in reversed(whole):
         body = level.holding(level.loop.with_blocks([body]))
+        reason = "three loops inside it take the grid's axes"
+        draft.remark("distribute", level.loop.var.name, False, reason=reason, loc=level.loop.loc)
     # Without a launch to carry the grid, the kernel must declare it.
     result = attrs.evolve(kernel, body=body, grid=grid if kernel.grid or not launches.of(kernel) else ())
     if any(map(_is_too_long, result.grid)):
         raise Declined("its grid is too long to declare without lets")
     require_nesting(Outline(result))
+    passed = _for_launches(grid, kernel) if launches.of(kernel) else []
     context.remarks += reversed(draft.remarks)
-    return result, grid
+    return result, passed
+
+
+def _for_launches(grid: list[Expr], kernel: Kernel) -> list[Expr]:
+    params: dict[Expr, Param] = {param.symbol: param for param in kernel.params}
+    passed = [value for extent in grid if (value := as_passed(extent, params)) is not None]
+    if len(passed) < len(grid):
+        raise Declined("its bounds read strides that are declared in terms of each other")
+    return passed
 
 
 def _is_too_long(extent: Expr) -> bool:
@@ -215,5 +244,4 @@ class _Relauncher(Mutator):
         if launch.kernel not in self.grids:
             return launch
         kernel, grid = self.grids[launch.kernel]
-        extents = [self.launches.resolver.resolved(on_host(extent, kernel, launch)) for extent in grid]
-        return attrs.evolve(launch, grid=extents)
+        return attrs.evolve(launch, grid=map(self.launches.resolver.resolved, on_host(grid, kernel, launch)))

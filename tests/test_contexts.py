@@ -105,9 +105,27 @@ def test_the_guard_keeps_a_key_from_failing_where_the_loop_is_empty():
     assert outline(after) == ["If"]
 
 
+@pytest.mark.parametrize("bound", ["4", "n", "trips"])
+def test_the_label_parallel_stays_on_its_loop(bound):
+    _, after, _ = merged(f"parallel {{\ntrips.s32 = n + 1\n{loop(pair(0), bound)}}}\n")
+    kinds = [type(stmt).__name__ for stmt in j.statements(after)]
+    assert kinds == ["Let", *["If"] * (bound != "4"), "Call", "StmtGroup", "For", "Call", "Call"]
+
+
 def test_keys_are_compared_through_lets():
     _, after, _ = merged(branch("x.s32 = p + 1\n" + pair(0, "x"), "y.s32 = 1 + p\n" + pair(1, "y")))
     assert after.body.stmts[0].args[0] is after.scalars[0] + 1
+
+
+def test_a_key_that_is_known_outside_is_not_computed_again():
+    _, after, _ = merged("x.s32 = (p * p + 1) % 3\n" + loop(pair(m="x"), 4))
+    let, begin, *_ = after.body.stmts
+    assert begin.args[0] is let.var
+
+
+def test_a_division_that_only_one_arm_may_make_does_not_move_above_its_guard():
+    _, after, _ = merged(branch(pair(0, "2 + 6 / p * 0"), pair(1, "2"), cond="p > 0"))
+    assert after.body.stmts[0].args[0] is j.Imm(2)
 
 
 def test_a_value_that_was_loaded_outside_equals_itself():
@@ -131,6 +149,8 @@ def test_a_value_that_was_loaded_outside_equals_itself():
         (loop(pair() + "if (p > 1) {\nmystery(p)\n}\n"), "calls mystery outside"),
         (loop(pair() + loop(pair(m="i + 1"))), "exactly one context"),
         ("use(p)\n", "begins none"),
+        (pair(), "none begins inside a branch or loop"),
+        (loop(loop(pair(m="i + 1"))), "only inside a further branch or loop"),
     ],
 )
 def test_it_declines_and_says_why(body, reason):

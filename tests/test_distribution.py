@@ -87,7 +87,9 @@ def test_the_inner_three_of_four_parallel_loops_are_distributed():
     body = f"for (p = 0; p < 3; p += 1) {{\n{count('a * 60 + b * 20 + c * 5 + d')}\n}}"
     for name, bound in zip("dcba", (5, 4, 3, 2)):
         body = parallel(name, bound, body)
-    after = distributed(module(body), tiles=(1, 2, 2))
+    after, context = distributed(module(body), tiles=(1, 2, 2)), Context()
+    distribute_loops(module(body), context, tiles=(1, 2, 2))
+    assert [(each.subject, each.done) for each in context.remarks] == [(name, name != "a") for name in "abcd"]
     loops = loops_of(after.kernels[0])
     assert [loop.var.name for loop in loops] == ["a", "b_tile", "c_tile", "d_tile", "b", "c", "d", "p"]
     assert [info and info.axis for info in map(j.tiled_loop_info, loops)] == [None, 2, 1, 0, *[None] * 4]
@@ -126,7 +128,10 @@ def test_bounds_at_the_end_of_32_bits_do_not_wrap():
     ("before", "reason"),
     [
         (module(f"for (s = 0; s < 2; s += 1) {{\n{parallel('i', 9, count('i'))}}}"), "does not start with"),
-        (module(NEST + "A.s32(0) = 1"), "stand beside the loop i"),
+        (module(NEST + "A.s32(0) = 1"), "stand beside the loop i, such as this store"),
+        (module("alloc tile[8] slm\n" + NEST), "such as the alloc tile"),
+        (module(NEST + NEST), "such as this group"),
+        (module(NEST.replace("{", "{\nalloc r[4]", 1)), "its parallel group is not one loop"),
         (module(parallel("i", 9, "A.s32(i) = 1\n" + parallel("j", 9, ""))), "stand beside the loop j"),
         (module("x.s32 = A.s32(0)\n" + NEST), "stand beside the loop i"),
         (module(parallel("i", 9, parallel("j", "i", count("i * 9 + j")))), "depend on i"),
@@ -289,3 +294,62 @@ def test_check_says_when_a_whole_run_is_too_long():
 def test_a_bounds_check_is_still_dropped_after_tiling():
     before = kernel("param A.s32[100]\n" + parallel("i", 100, "A.s32(i) = i, mask = i >= 0 && i < 100"))
     assert "mask" not in j.to_text(simplify(distribute_loops(before, tiles=[32])))
+
+
+def strided(a_stride):
+    return j.parse_all(f"""jitir 1
+        kernel k {{
+          param A.s32[7000]
+          param n.s32
+          param a.s32[?, ?] strides [{a_stride}, 1]
+          param b.s32[?, ?] strides [stride(a, 0), 1]
+          grid 1, 1, 1
+          {parallel("i", "stride(b, 0)", count("i"))}
+        }}
+        host main {{
+          param A.s32[7000]
+          param n.s32 in [0, 9]
+          view row.s32 = A[0] sizes (1, 3) strides (50, 1)
+          launch k grid (1, 1, 1) args (A, n, row, row)
+        }}""")
+
+
+def test_a_launch_gets_the_grid_of_a_declared_stride_and_not_of_the_one_passed():
+    assert output(distributed(strided("n"), tiles=[2])).sum() == 5
+
+
+def test_strides_that_are_declared_in_a_circle_give_no_grid():
+    before, context = strided("stride(b, 0)"), Context()
+    assert distribute_loops(before, context, tiles=[2]) is before
+    assert "in terms of each other" in context.remarks[0].reason
+
+
+def test_a_nest_is_still_distributed_once_lets_are_hoisted_into_its_groups():
+    plain = module(parallel("i", 9, parallel("j", "n * 3 + 1", count("i * 700 + n * n + j"))))
+    hoisted = optimize(plain, "hoist-exprs")
+    groups = [stmt for stmt in j.statements(hoisted.kernels[0]) if isinstance(stmt, j.StmtGroup)]
+    assert all(isinstance(group.body.stmts[0], j.Let) for group in groups)
+    after = distributed(hoisted, tiles=(4, 4))
+    assert [loop.var.name for loop in loops_of(after.kernels[0])] == ["i_tile", "j_tile", "i", "j"]
+    np.testing.assert_array_equal(output(after), output(plain))
+
+
+def test_the_analyses_say_what_they_take():
+    program = module(NEST).kernels[0]
+    with pytest.raises(j.UsageError, match="takes a For, got StmtGroup"):
+        j.tiled_loop_info(program.body.stmts[0])
+    with pytest.raises(j.UsageError, match="takes a Buffer"):
+        j.untiled_shape("A", program)
+
+
+def test_a_tile_size_for_no_loop_is_reported():
+    context = Context()
+    distribute_loops(module(NEST), context, tiles="i:32,jj:8,*:16")
+    assert [str(each) for each in context.remarks if not each.done] == [
+        "did not use the tile size of jj: no loop of that name is distributed"
+    ]
+
+
+def test_a_tile_size_that_is_no_number_shows_the_forms():
+    with pytest.raises(j.UsageError, match=r"as in 32,16 .* got '32x16'"):
+        distribute_loops(module(NEST), tiles="32x16")
