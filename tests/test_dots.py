@@ -17,7 +17,7 @@ from runners import require, runner
 import jitir as j
 from jitir import bf16, f32, s8, s32, u8
 from jitir.backends.runtime.cuda import compile_cubin
-from jitir.backends.runtime.host import compiler_defines
+from jitir.backends.runtime.host import compiler_defines, compiler_flags
 from jitir.backends.words import with_dots_on_words
 from jitir.backends.x86 import native_macros
 from jitir.interp.operators import bf16_bits, bf16_value
@@ -305,6 +305,18 @@ def test_a_compiler_for_a_cpu_with_the_instructions_uses_them(a, b, name):
     command = ["cc", "-O3", *AVX512, "-S", "-o", "-", "-x", "c", "-"]
     assembly = subprocess.run(command, input=source, capture_output=True, text=True, check=True).stdout
     assert sorted(re.findall(rf"{name}\s.*%([xyz])mm\d+$", assembly, re.MULTILINE)) == sorted("xyz" * 4)
+
+
+@pytest.mark.parametrize(("a", "b"), [(bf16, bf16), (u8, s8)], ids=str)
+def test_on_an_intel_cpu_no_operand_reaches_a_dot_through_the_stack_in_halves(a, b):
+    """A load that spans two stores cannot be forwarded from them, and stalls."""
+    if not (IS_X86 and shutil.which("cc")):
+        pytest.skip("there is no C compiler for x86")
+    source, cpu = j.emit(lower_contracts(benchmark.product_kernel(a, b, 512))), "-march=cooperlake"
+    command = ["cc", cpu, *compiler_flags(compiler_defines([cpu])), "-S", "-o", "-", "-x", "c", "-"]
+    assembly = subprocess.run(command, input=source, capture_output=True, text=True, check=True).stdout
+    assert "%zmm" in assembly
+    assert not re.findall(r"%ymm\d+, -?\d*\(%r[sb]p\)", assembly)
 
 
 EMULATED = """

@@ -8,7 +8,7 @@ import os
 import re
 import shlex
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +23,12 @@ from jitir.interp.memory import Pointer
 from jitir.interp.run import Launcher
 
 _FLAGS = ("-O3", "-ffp-contract=off", "-fPIC", "-shared")
+# Tuned for Intel, GCC copies 16 lanes in halves, and a dot that then reads them whole must wait for both stores.
+_WHOLE_VECTORS = "-mprefer-vector-width=512"
 
 
 @functools.cache
-def _compiler(name: str, options: tuple[str, ...] = ()) -> tuple[list[str], str]:
+def _compiler(name: str, options: tuple[str, ...]) -> tuple[list[str], str]:
     """Its command for this CPU, and its macros, which tell its version and the instructions that it may use."""
     for command in ([*shlex.split(name), "-march=native"], shlex.split(name)):
         try:
@@ -40,15 +42,23 @@ def _compiler(name: str, options: tuple[str, ...] = ()) -> tuple[list[str], str]
     raise UsageError(f"the c back end cannot run {name}: install gcc or clang, or name one in the variable CC")
 
 
+def _chosen_compiler(options: Sequence[str] = ()) -> tuple[list[str], str]:
+    return _compiler(os.environ.get("CC") or "cc", tuple(options))
+
+
 def compiler_defines(options: Sequence[str] = ()) -> set[str]:
     """The macros that the compiler defines for this CPU, with these further options."""
-    macros = _compiler(os.environ.get("CC") or "cc", tuple(options))[1]
-    return set(re.findall(r"#define (\w+)", macros))
+    return set(re.findall(r"#define (\w+)", _chosen_compiler(options)[1]))
+
+
+def compiler_flags(defines: Container[str]) -> list[str]:
+    """Every CPU that has either dot has VNNI."""
+    return [*_FLAGS, _WHOLE_VECTORS] if "__AVX512VNNI__" in defines else [*_FLAGS]
 
 
 def _library(source: str, options: Sequence[str]) -> Path:
-    compiler, macros = _compiler(os.environ.get("CC") or "cc")
-    command = [*compiler, *_FLAGS, "-x", "c", "-", "-x", "none", *options, "-lm"]
+    compiler, macros = _chosen_compiler()
+    command = [*compiler, *compiler_flags(compiler_defines()), "-x", "c", "-", "-x", "none", *options, "-lm"]
 
     def build(path: Path) -> None:
         done = subprocess.run([*command, "-o", path], input=source, capture_output=True, encoding="utf-8")
