@@ -127,3 +127,27 @@ def test_bad_names(words, cause, contest, cli):
     status, out, err = cli("explain", contest, *words, "-o", contest)
     assert (status, out, contest.read_text()) == (2, "", CONTEST)
     assert cause in err
+
+
+HOSTED = """jitir 1
+kernel add {
+  param a.f32[?]
+  param b.f32[?]
+  use(size(a, 0), size(b, 0))
+}
+host main {
+  param data.f32[30]
+  view x.f32 = data[0] sizes (8)
+  view y.f32 = data[10] sizes (8)
+  launch add grid (1, 1, 1) args (x, y)
+}
+"""
+
+
+def test_passes_learn_from_the_files_host_which_the_output_keeps(tmp_path, cli):
+    given, written = tmp_path / "given.jir", tmp_path / "written.jir"
+    given.write_text(HOSTED)
+    status, out, _ = cli("explain", given, "--passes", "propagate-shapes", "-o", written)
+    assert status == 0 and "no host" not in out
+    assert "use(size(a, 0), size(a, 0))" in written.read_text()
+    assert j.check(j.read_module(given), j.read_module(written))

@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 import json
 
+from jitir.ir.kernel import Module
 from jitir.text.printer import STYLES, to_text
-from jitir.tools.options import add_input_options, add_pass_options, load_kernel, pass_options
+from jitir.tools.options import add_input_options, add_pass_options, load_module, only_kernel, pass_options
 from jitir.tools.output import check_destination, write_output
 from jitir.tools.report import explain
 from jitir.tools.report.pipelines import known_options
@@ -29,12 +30,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     check_destination(args.output)
-    kernel = load_kernel(args.file, args)
+    module = load_module(args.file, args)
+    kernel = only_kernel(module, args.file)
     options = known_options([args.passes], pass_options(args))
-    report = explain(kernel, args.passes, pins=args.pin, forbids=args.forbid, **options)
+    report = explain(kernel, args.passes, pins=args.pin, forbids=args.forbid, host=module.host, **options)
     answers = {name: report.why(name) for names in args.why for name in names.split(",")}
     if args.output is not None:
-        write_output(args.output, to_text(report.kernel, args.emit))
+        result = Module([report.kernel], report.host if args.emit == "jitir" else None)
+        write_output(args.output, to_text(result, args.emit))
     if args.output == "-":
         return 0
     if args.json:

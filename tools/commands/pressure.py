@@ -10,7 +10,14 @@ from typing import Any
 
 from jitir.errors import UsageError
 from jitir.tools.cli import BAD_INPUT
-from jitir.tools.options import add_input_options, add_pass_options, load_kernel, load_user_code, pass_options
+from jitir.tools.options import (
+    add_input_options,
+    add_pass_options,
+    load_module,
+    load_user_code,
+    only_kernel,
+    pass_options,
+)
 from jitir.tools.output import check_destination, write_output
 from jitir.tools.report import StagePressure, pressure, pressure_by_stage, to_html
 from jitir.tools.report.peak import TOP
@@ -36,10 +43,12 @@ def run(args: argparse.Namespace) -> int:
     if args.all_stages:
         return _all_stages(args)
     check_destination(args.html, [args.file])
-    kernel = load_kernel(args.file, args)
+    module = load_module(args.file, args)
+    kernel = only_kernel(module, args.file)
     report = pressure(kernel)
     if args.html is not None:
-        write_output(args.html, to_html(kernel, args.passes, **known_options([args.passes], pass_options(args))))
+        options = known_options([args.passes], pass_options(args))
+        write_output(args.html, to_html(kernel, args.passes, host=module.host, **options))
     if args.html != "-":
         print(json.dumps(report.to_dict(), indent=2) if args.json else report.to_text(args.top))
     return 0

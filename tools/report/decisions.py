@@ -10,7 +10,7 @@ import attrs
 
 from jitir.analysis.measure import Measured
 from jitir.errors import UsageError
-from jitir.ir.kernel import Kernel
+from jitir.ir.kernel import Kernel, Module
 from jitir.ir.target import Target
 from jitir.passes import Context, Remark, as_pipeline, optimize
 from jitir.passes.registry import PassLike
@@ -31,9 +31,13 @@ def explain(
     target: Target | str | None = None,
     regs: int | None = None,
     reserved: int | None = None,
+    host: Kernel | None = None,
     **options: Any,
 ) -> Explanation:
-    """Optimise a kernel and keep the reasons. With pins or forbids it runs twice, to see what they cost."""
+    """Optimise a kernel and keep the reasons. With pins or forbids it runs twice, to see what they cost.
+
+    Some passes learn from the `host` that launches the kernel.
+    """
     pins, forbids = _names(pins), _names(forbids)
     if both := [name for name in pins if name in forbids]:
         raise UsageError(f"{both[0]} cannot be both pinned and forbidden")
@@ -41,9 +45,10 @@ def explain(
 
     def run(pinned: tuple[str, ...], forbidden: tuple[str, ...], baseline: Explanation | None) -> Explanation:
         context = Context(pins=pinned, forbids=forbidden)
-        after = optimize(before, pipeline, context=context, **options)
+        after = optimize(Module([before], host), pipeline, context=context, **options)
         figures = Measured(before) if baseline is None else baseline.input
-        return Explanation(figures, context.measure(after), context.remarks, pinned, forbidden, baseline)
+        result = context.measure(after.kernels[0])
+        return Explanation(figures, result, context.remarks, pinned, forbidden, baseline, after.host)
 
     baseline = run((), (), None)
     if not pins and not forbids:
@@ -92,6 +97,7 @@ class Explanation:
     pins: tuple[str, ...] = ()
     forbids: tuple[str, ...] = ()
     baseline: Explanation | None = None
+    host: Kernel | None = None  # That of the optimised kernel.
 
     @property
     def kernel(self) -> Kernel:
