@@ -10,7 +10,7 @@ import attrs
 from jitir.analysis.measure import Measured
 from jitir.errors import Location, UsageError
 from jitir.ir.expr import Expr
-from jitir.ir.kernel import Kernel, Module
+from jitir.ir.kernel import Kernel, Module, as_module
 
 Program = TypeVar("Program", Kernel, Module)
 
@@ -112,6 +112,7 @@ class Pass:
 
     def __call__(self, program: Program, context: Context | None = None, **options: Any) -> Program:
         context = context or Context()
+        as_module(program)  # Refuses anything else.
         if unknown := sorted(options.keys() - self.options.keys()):
             raise UsageError(f"{self.name} has no option {unknown[0]}")
         options = {key: value for key, value in context.options.items() if key in self.options} | options

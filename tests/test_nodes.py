@@ -158,3 +158,15 @@ def test_same_is_equality_up_to_identity():
 def test_a_python_habit_gets_advice(mistake, advice):
     with pytest.raises(j.JitirError, match=advice):
         mistake()
+
+
+def test_a_vector_is_not_broadcast_and_an_array_is_no_operand():
+    with pytest.raises(j.IRTypeError, match="cannot broadcast s32x8 to 4 lanes"):
+        j.broadcast(j.vector(range(8)), 4)
+    with pytest.raises(j.IRTypeError, match="expected an expression or a number"):
+        j.Var("x") + np.zeros(4)
+
+
+def test_a_pass_says_what_it_takes():
+    with pytest.raises(j.UsageError, match="expected a Kernel or a Module, got Builder"):
+        j.passes.merge_contexts(j.Builder("k"))

@@ -259,7 +259,7 @@ def as_expr(value: Operand, beside: Type = s32) -> Expr:
             return known  # type: ignore[no-any-return]
     if isinstance(value, Expr):
         return value
-    if not hasattr(value, "__float__"):
+    if not hasattr(value, "__float__") or getattr(value, "ndim", 0) > 0:
         raise IRTypeError(f"expected an expression or a number, got {value!r}")
     if beside.is_float:
         if isinstance(value, bool):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from jitir.errors import IRTypeError
 from jitir.ir.expr import Binary, Expr, Operand, Select, Shuffle, Ternary, Var, as_expr, grid_var
 from jitir.ir.ops import Op
 from jitir.ir.types import s32
@@ -41,7 +42,11 @@ def select(cond: Expr, a: Operand, b: Operand) -> Expr:
 def broadcast(value: Operand, lanes: int) -> Expr:
     """A scalar in every lane. A value that has that many lanes comes back as it is."""
     value = value if isinstance(value, Expr) else as_expr(value)
-    return value if value.type.lanes == lanes else Shuffle((value,), (0,) * lanes)
+    if value.type.lanes == lanes:
+        return value
+    if value.type.lanes != 1:
+        raise IRTypeError(f"cannot broadcast {value.type} to {lanes} lanes")
+    return Shuffle((value,), (0,) * lanes)
 
 
 def vector(items: Iterable[Operand]) -> Expr:
