@@ -3,7 +3,8 @@
 from helpers import OPTIMISING, kernel, result
 
 import jitir as j
-from jitir.passes import Context, distribute_loops, plan
+from jitir.ir.walk import statements
+from jitir.passes import PASSES, Context, distribute_loops, plan
 
 
 def versions(before):
@@ -128,3 +129,16 @@ def test_more_runs_than_a_float_counts():
     before = kernel(f"target XeHPG\nparam p.ptr\n{loops}{sends}" + "}\n" * 36)
     for name, program in versions(before).items():
         assert j.check(before, program, count=1, max_steps=200), name
+
+
+def test_a_scalar_mask_is_packed_with_a_bit_for_each_lane_that_it_guards():
+    """In oneDNN each lane reads its own bit, so 16 bits would disable the upper half of a send."""
+    params = "param a.s32\nparam b.s32\nalloc slm[4096]\nalloc d[128]\nalloc h[128]\n"
+    for lanes, packed in ((16, j.u16), (32, j.u32)):
+        send = f"h.u32x{lanes}(0) = bcast{lanes}(i * 4)\nload.dwordx{lanes}(slm, h, d, a > 1 && b < 3)"
+        store = f"d.s32x{lanes}(0) = bcast{lanes}(i), mask = a > 1 && b < 3"
+        for stmt in (send, store):
+            before = kernel(f"{params}for (i = 0; i < 99; i += 1) {{\n{stmt}\nuse(d)\n}}")
+            for each in (plan, PASSES["hoist-masks"]):
+                masks = [s.mask for s in statements(each(before)) if isinstance(s, j.Send | j.Store)]
+                assert {mask.a.type for mask in masks if mask is not None} == {packed}, each.name

@@ -15,6 +15,7 @@ from jitir.analysis.cost import constant_lanes
 from jitir.ir.expr import ZERO, Cast, Expr, Imm, Select
 from jitir.ir.make import broadcast
 from jitir.ir.ops import packed_type
+from jitir.ir.stmt import Send, Stmt, Store
 from jitir.ir.types import Type, bool_, s32
 from jitir.passes.planner.steps import Nest, Step
 
@@ -27,6 +28,7 @@ class _Demand:
     lanes: int
     nest: Nest
     uses: float = 0
+    reach: int = 1  # The most lanes that it guards. In oneDNN each reads its own bit, even of a scalar mask.
     packed: bool = False
     shared: list[Mask] = attrs.Factory(list)  # The pieces that come packed from elsewhere.
 
@@ -54,7 +56,9 @@ class MaskShaper:
             for at, mask in enumerate(() if step.seen_through else step.values):
                 if mask.__class__ is Mask and mask and mask != self.canon.conditions.never:
                     lanes = step.stmt.exprs[at].type.lanes
-                    self._demands.setdefault((mask, lanes), _Demand(mask, lanes, step.nest)).uses += step.nest.runs
+                    demand = self._demands.setdefault((mask, lanes), _Demand(mask, lanes, step.nest))
+                    demand.uses += step.nest.runs
+                    demand.reach = max(demand.reach, lanes if lanes > 1 else _guarded_lanes(step.stmt))
         for demand in self._demands.values():
             for piece in self._pieces(demand.mask):
                 self._piece_uses[piece] += demand.hoisted_runs if demand.may_pack else demand.uses
@@ -127,7 +131,7 @@ class MaskShaper:
         return Cast(type_, self.canon.conditions.write(piece, lanes if piece.lanes > 1 else 1))
 
     def _shaped(self, demand: _Demand) -> Expr:
-        lanes, type_ = demand.lanes, packed_type(demand.lanes)
+        lanes, type_ = demand.lanes, packed_type(demand.reach)
         shared = sorted(demand.shared, key=lambda p: (_constant_bits(p) is not None, p.level, -self._piece_uses[p]))
         rest = Mask(cond for cond in demand.mask if not any(cond in piece for piece in shared))
         parts = [self._packed(piece, lanes, type_) for piece in shared]
@@ -150,6 +154,10 @@ class MaskShaper:
         push = Select(self.canon.conditions.write(outer, 1), ZERO, Imm(-_POISON if hi is None else _POISON))
         pushed = polys.add(Sum(poly), polys.atom(push))
         return Mask([*inner[:-1], Cond(pushed.poly, lo, hi)]) if not pushed.const else None
+
+
+def _guarded_lanes(stmt: Stmt) -> int:
+    return stmt.message.slots if isinstance(stmt, Send) else stmt.type.lanes if isinstance(stmt, Store) else 1
 
 
 def _constant_bits(piece: Mask) -> int | None:
