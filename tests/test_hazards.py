@@ -142,3 +142,15 @@ def test_a_scalar_mask_is_packed_with_a_bit_for_each_lane_that_it_guards():
             for each in (plan, PASSES["hoist-masks"]):
                 masks = [s.mask for s in statements(each(before)) if isinstance(s, j.Send | j.Store)]
                 assert {mask.a.type for mask in masks if mask is not None} == {packed}, each.name
+
+
+def test_unrolling_takes_no_more_shared_memory():
+    tile = "alloc tile[32768] slm\ntile.s32(0) = i + k\nuse(tile)\n"
+    inner = "for (m = 0; m < 2; m += 1) {\nuse(m)\n}\n"
+    before = kernel(f"for (i = 0; i < 2; i += 1) {{\nfor (k = 0; k < 2; k += 1) {{\nwork {{\n{tile}}}\n{inner}}}\n}}")
+    for each in (plan, PASSES["unroll"]):
+        context = Context()
+        after = each(before, context, growth=100)
+        assert sum(s.buffer.size for s in statements(after) if isinstance(s, j.Alloc)) == 32768, each.name
+        reasons = {remark.subject: remark.reason for remark in context.remarks if remark.action == "unroll"}
+        assert reasons == dict.fromkeys("ik", "its copies would take more SLM") | {"m": "fully"}

@@ -10,11 +10,11 @@ import attrs
 
 from jitir.analysis.cost import LOOP_CONTROL
 from jitir.analysis.outline import Block, Outline, Place
-from jitir.ir.expr import Binary, Expr, Imm, cast
+from jitir.ir.expr import Binary, Expr, Imm, Space, cast
 from jitir.ir.kernel import Kernel
 from jitir.ir.ops import COMPARES, DIVISIONS
 from jitir.ir.order import postorder
-from jitir.ir.stmt import For, Let, Seq, Stmt
+from jitir.ir.stmt import Alloc, For, Let, Seq, Stmt
 from jitir.ir.walk import clone
 from jitir.passes.base import Context
 
@@ -33,6 +33,7 @@ class _Loop:
     statements: int = 0  # Those that `own_size` covers.
     inner: list[_Loop] = attrs.Factory(list)
     tests: int = 0  # Compares and divisions that change with the counter.
+    holds_slm: bool = False  # Each copy of such an alloc would take shared memory of its own.
     factor: int = 1  # Trips in each trip of the new loop. All of them means that no loop is left.
 
     def copies(self, factor: int) -> int:
@@ -96,6 +97,7 @@ class Unroller:
                 owner.statements += 1
             for nested in place.blocks:
                 self._gather(nested, inner)
+            owner.holds_slm |= inner.holds_slm or (isinstance(stmt, Alloc) and stmt.buffer.space is Space.SLM)
 
     def _count_tests(self) -> None:
         latest: dict[Expr, Place | None] = {}  # The innermost loop that a node depends on.
@@ -142,19 +144,23 @@ class Unroller:
         for factor in {*range(2, min(loop.trips // 2, _MAX_FACTOR) + 1), loop.trips}:
             added = copies * (body * (loop.copies(factor) - loop.copies(loop.factor)) - (factor == loop.trips))
             saves = loop.cost(loop.factor) - loop.cost(factor)
-            if saves > 0 and added <= spare and loop.name not in self._context.forbids:
+            if saves > 0 and added <= spare and not self._refusal(loop):
                 urgency = _PINNED if loop.name in self._context.pins else 1
                 steps.append(_Step(urgency * saves / max(added, 0.01), loop, factor, added))
         for inner in loop.inner:
             steps += self._steps(inner, copies * loop.copies(loop.factor), spare)
         return steps
 
+    def _refusal(self, loop: _Loop) -> str | None:
+        if loop.name in self._context.forbids:
+            return "forbidden"
+        return "its copies would take more SLM" if loop.holds_slm else None
+
     def explain(self, context: Context, lacking: str = NO_GROWTH) -> None:
         for loop in self._loops.values():
-            why_not = "forbidden" if loop.name in context.forbids else lacking
             how = "fully" if loop.factor == loop.trips else f"by {loop.factor}"
             saves = loop.cost(1) - loop.cost(loop.factor if loop.factor > 1 else loop.trips)
-            reason = how if loop.factor > 1 else why_not
+            reason = how if loop.factor > 1 else self._refusal(loop) or lacking
             context.remark("unroll", loop.name, loop.factor > 1, saves=saves, reason=reason, loc=loop.place.stmt.loc)
 
     def unrolled(self) -> Kernel:
