@@ -14,7 +14,7 @@ from jitir.ir.message import lanes_message, message_named
 from jitir.ir.ops import packed_type
 from jitir.ir.stmt import Alloc, Call, For, If, Let, Send, Seq, Stmt, StmtGroup, Store, Switch, View
 from jitir.ir.target import Target, Xe2, XeHPC, XeHPG
-from jitir.ir.types import f32, s32, s64, u8, u16, u32, u64
+from jitir.ir.types import f32, s8, s32, s64, u8, u16, u32, u64
 from jitir.testing.random_exprs import FEATURES, Choose, ExprMaker
 
 StatementMaker = Callable[["KernelMaker"], Iterable[Stmt]]
@@ -155,8 +155,10 @@ class KernelMaker(ExprMaker):
         """A value that is used after its place in memory has changed."""
         start = self.counter() if "counters" in self.features and not self.counters and self.choose(2) else []
         buffer = self.pick((self.data, self.src, *self.counters * 3))
-        let = Let(Var(self.name("old"), s32), Load(s32, buffer) + cast(s32, self.leaf()))
-        change = Call("mul", [buffer]) if self.chance(3) else Store(buffer, 0, cast(s32, self.index(0)))
+        var, addend, kind = Var(self.name("old"), s32), cast(s32, self.leaf()), self.choose(3)
+        lanes = 2 if kind == 1 else 1  # The load reads the last lane that is stored.
+        let = Let(var, Load(s32, buffer, 4 * (lanes - 1)) + addend)
+        change = Call("mul", [buffer]) if kind == 2 else Store(buffer, 0, broadcast(cast(s32, self.index(0)), lanes))
         self.values.append(let.var)
         return [*start, let, change, *self._use(let.var)]
 
@@ -300,7 +302,8 @@ class KernelMaker(ExprMaker):
         buffer, offset = self.pick(self.counters), 4 * self.chance(4)
         old = Load(s32, buffer, offset)
         if self.chance(12):
-            return [Store(buffer, self.pick((0, 2)), cast(self.pick((u16, u32)), self.leaf())), *self.store()]
+            at: Expr | int = self.pick((0, old & 4 if offset else 2))
+            return [Store(buffer, at, cast(self.pick((u16, u32)), self.leaf())), *self.store()]
         if "branches" in self.features and self.chance(6):
             return [If(self.mask(1, 0), Store(buffer, offset, cast(s32, self.leaf()))), *self._use(old)]
         if self.chance(5):
@@ -315,19 +318,23 @@ class KernelMaker(ExprMaker):
             self.headers.append(Buffer(self.name("h"), 32))
             stmts += [Alloc(self.headers[-1]), Store(self.headers[-1], 0, cast(u64, self.address()))]
         header = self.pick(self.headers)
-        moved = u32 if self.chance(10) else u64  # The low half alone drops its carry.
-        update = Store(header, 0, Load(moved, header) + self.pick((512, -1024, 17408)))
+        kind = self.choose(10)
+        moved = u32 if kind == 9 else u64  # The low half alone drops its carry.
+        step = Store(header, 0, Load(moved, header) + self.pick((512, -1024, 17408)))
+        update = Call("advance", [header]) if kind == 8 else step
         return [*stmts, self.send(".owordx8", header, self.optional_mask(1)), update]
 
     def loop(self, guarded: bool = False) -> list[Stmt]:
         kind = self.choose(8)
-        counter = Var(self.name("i"), self.pick((s32, s64, u16)) if self.chance(6) else s32)
+        counter = Var(self.name("i"), self.pick((s8, s64, u16)) if self.chance(6) else s32)
         init: Expr | int = self.pick((0, 0, 1, -2)) if counter.type.signed else 0
         bound: Expr | int = self.pick((2, 3, 1, 0) if self.loops else (3, 2, 4, 7, 1, 0))
         if kind in (5, 6):
             bound = cast(s32, self.leaf()) % 4
         elif kind == 7:
             init = cast(s32, self.leaf()) % 2
+        elif kind == 4 and bound == 3:  # It ends at the top of its type.
+            init, bound = (Imm(counter.type.hi - back, counter.type) for back in (6, 2))
         guard = self._condition() if "branches" in self.features and (guarded or self.chance(4)) else None
         with self.scope():
             self.values += [counter] * 3
