@@ -25,3 +25,11 @@ def test_a_vector_that_may_fail_stays_a_variable_where_its_lanes_are_picked():
         before = kernel(f"param a.s32 in [-9, 400]\n{lets}\n{SHARED}\n{arms}")
         for each in OPTIMISING:
             assert j.check(before, j.parse(j.to_text(each(before), "onednn"))), each.name
+
+
+def test_a_store_of_data_keeps_its_fill_and_the_sign_of_its_value():
+    stores = "d.f32x4(0) = d.f32x4(1), mask = bcast4(a) < bcast4(999) [FILL]\nd.u32(9) = u32(a) * 3 - u32(a) - 900"
+    before = kernel(f"param a.s32 in [0, 400]\nalloc d[64]\nfill(d)\n{stores}\nuse(d)\n{SHARED}")
+    for each in OPTIMISING:
+        filled, unsigned = (stmt for stmt in statements(each(before)) if isinstance(stmt, j.Store))
+        assert filled.fill and unsigned.value.type is j.u32, each.name

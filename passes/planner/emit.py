@@ -45,7 +45,10 @@ class Emitter:
         if isinstance(value, Mask) and self.masks:
             return self.masks.write(value, old.type.lanes)
         if isinstance(stmt, Store) and old is stmt.value and old is not stmt.offset and isinstance(value, Sum):
-            return self.canon.writer.write_stored(value, stmt.type) if stmt.type.is_int else old
+            if not self.canon.data.holds_data(stmt.buffer):
+                return self.canon.writer.write_stored(value, stmt.type)
+            if old.is_const:
+                return old
         return self.canon.write(value, stmt.var.type if isinstance(stmt, Let | For) else old.type)
 
     def _simple(self, step: Step) -> list[Stmt]:
@@ -55,13 +58,15 @@ class Emitter:
         if isinstance(stmt, Send) and values[1] is None and self.headers:
             before, values[1] = self.headers.before_send(step)
         stmt = stmt.with_exprs([self.operand(step, old, value) for old, value in zip(stmt.exprs, values)])
-        if (
-            isinstance(stmt, Send | Store)
-            and stmt.mask is not None
-            and stmt.mask is self.canon.write(Mask(), stmt.mask.type)
-        ):
+        if isinstance(stmt, (Send, Store)) and self._has_idle_mask(stmt):
             stmt = attrs.evolve(stmt, mask=None)
         return [*before, stmt]
+
+    def _has_idle_mask(self, stmt: Send | Store) -> bool:
+        """A store of data keeps its form, and its fill would go with its mask."""
+        if stmt.mask is None or (isinstance(stmt, Store) and stmt.fill and self.canon.data.holds_data(stmt.buffer)):
+            return False
+        return stmt.mask is self.canon.write(Mask(), stmt.mask.type)
 
     def _compound(self, step: Step) -> list[Stmt]:
         before: list[Stmt] = []
