@@ -75,10 +75,11 @@ class Context:
     def keep_if_better(self, before: Measured, attempts: Iterable[tuple[Measured, Context]]) -> Kernel:
         """The promise of every optimising pass: the cheapest attempt that fits, or else the input."""
         attempts = list(attempts)
-        fitting = [attempt for attempt in attempts if attempt[0].peak <= before.limit]
+        fitting = [attempt for attempt in attempts if not attempt[0].excess(before.limit)]
         if fitting:
             result, draft = min(fitting, key=lambda attempt: (-attempt[1].pins_kept(), attempt[0].overhead))
-            if (result.overhead, result.peak) < (before.overhead, before.peak) or draft.pins_kept():
+            is_leaner = result.overhead == before.overhead and result.peak < before.peak
+            if result.overhead < before.overhead or is_leaner or draft.pins_kept():
                 return self.accept(result, draft)
             self.remarks += [remark for remark in draft.remarks if not remark.done]
             self.remark("rewrite", before.kernel.name, False, reason="found nothing cheaper")

@@ -1,4 +1,5 @@
 import math
+import random
 
 import numpy as np
 import pytest
@@ -6,6 +7,8 @@ from helpers import kernel
 from hypothesis import given, strategies as st
 
 import jitir as j
+from jitir.analysis.measure import Measured
+from jitir.analysis.outline import Outline
 from jitir.interp.program import Program
 from jitir.interp.samples import named_inputs, realised, samples
 from jitir.passes import optimize
@@ -110,3 +113,16 @@ def test_a_deep_nest_of_long_loops_has_a_finite_overhead():
 def test_a_count_of_registers_is_a_whole_number(regs):
     with pytest.raises(j.UsageError, match="regs must be a whole number"):
         optimize(kernel("use(1)"), regs=regs)
+
+
+@given(st.integers(0, 2**32), st.integers(0, 2000))
+def test_the_excess_over_a_limit_follows_from_the_peak(seed, limit):
+    drawn = KernelMaker(random.Random(seed).randrange, 8).kernel()
+    assert Measured(drawn).excess(limit) == max(j.peak_bytes(drawn) - limit, 0)
+
+
+def test_a_rewrite_with_other_inputs_gets_its_own_ranges():
+    x = j.Var("x")
+    narrow, wide = (j.Kernel("k", [j.Param(x, (0, most))], []) for most in (3, 9))
+    assert Outline(narrow, Outline(narrow)).ranges.of(x).hi == 3
+    assert Outline(wide, Outline(narrow)).ranges.of(x).hi == 9

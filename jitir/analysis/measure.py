@@ -6,7 +6,7 @@ from functools import cached_property
 
 from jitir.analysis.cost import takes_code
 from jitir.analysis.outline import Outline
-from jitir.analysis.registers import Scope, pressure, scopes
+from jitir.analysis.registers import Scope, held_bytes, openings, pressure, scopes
 from jitir.ir.kernel import Kernel
 
 
@@ -38,7 +38,16 @@ class Measured:
     @property
     def limit(self) -> int:
         """The most that a rewrite of this kernel may hold."""
-        return max(self.kernel.target.budget, self.peak)
+        budget = self.kernel.target.budget
+        return self.peak if self.excess(budget) else budget
+
+    def excess(self, limit: int) -> int:
+        """The bytes by which the peak is over a limit. If all scopes fit at once, the peak need not be found."""
+        return 0 if self._all_bytes <= limit else max(self.peak - limit, 0)
+
+    @cached_property
+    def _all_bytes(self) -> int:
+        return sum([held_bytes(symbol, self.kernel.target) for _, symbol in openings(self.outline)])
 
 
 def overhead(kernel: Kernel | Outline) -> float:

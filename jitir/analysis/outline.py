@@ -48,12 +48,13 @@ class Place:
 
 
 class Outline:
-    """If the kernel is a rewrite of that of `source`, the prices that were worked out there are used again."""
+    """If the kernel is a rewrite of that of `source`, the prices and the inputs' ranges from there are used again."""
 
     def __init__(self, kernel: Kernel, source: Outline | None = None) -> None:
         self.kernel = kernel
         self._source_costs = source and source.costs
-        self.ranges = Ranges(kernel)
+        is_like = source is not None and _inputs(source.kernel) == _inputs(kernel)
+        self.ranges: Ranges = source.ranges.of_inputs_alone() if source and is_like else Ranges(kernel)
         self.places: list[Place] = []
         self.root = self._block(kernel.body, Block(None, 0, 1.0, True))
 
@@ -96,6 +97,10 @@ class Outline:
             return [((lo + hi) / 2, lo == 1), (1 - (lo + hi) / 2, hi == 0)]
         count = len(stmt.blocks)
         return [(1 / count, count == 1)] * count
+
+
+def _inputs(kernel: Kernel) -> tuple[object, ...]:
+    return kernel.params, kernel.threads, kernel.grid
 
 
 def _strides_the_grid(loop: For) -> bool:

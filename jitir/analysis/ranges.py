@@ -53,6 +53,14 @@ class Ranges:
         self._grid = kernel.grid if kernel else ()
         if kernel is not None:
             self._add_inputs(kernel)
+        self._inputs = dict(self._known), self._met_minimum
+
+    def of_inputs_alone(self) -> Ranges:
+        """As new ranges would be for a kernel with the same parameters, threads and grid."""
+        fresh = Ranges()
+        fresh._grid, fresh._inputs = self._grid, self._inputs
+        fresh._known, fresh._met_minimum = dict(self._inputs[0]), self._inputs[1]
+        return fresh
 
     @classmethod
     def of_kernel(cls, kernel: Kernel) -> Ranges:

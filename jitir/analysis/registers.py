@@ -58,9 +58,14 @@ def last_uses(outline: Outline) -> dict[Expr, Place]:
     return found
 
 
+def openings(outline: Outline) -> list[tuple[Place, Symbol]]:
+    """Every let and alloc, with its symbol."""
+    return [(place, place.stmt.binds) for place in outline.places if isinstance(place.stmt, (Let, Alloc))]
+
+
 def scopes(outline: Outline, without: Container[Expr] = (), uses: dict[Expr, Place] | None = None) -> list[Scope]:
     """Every let and alloc in order, but those of `without`. They close last in, first out."""
-    opening = [(place, place.stmt.binds) for place in outline.places if isinstance(place.stmt, (Let, Alloc))]
+    opening = openings(outline)
     uses, target = uses or (last_uses(outline) if opening else {}), outline.kernel.target
     found: list[Scope] = []
     for place, symbol in opening:

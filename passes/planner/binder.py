@@ -108,8 +108,9 @@ class Binder:
         for attempt in range(_MAX_ROUNDS + 1):
             bindings = self._decide(refused, allowed)
             result, variables = self._build(bindings)
-            self.overflow = self.overflow or max(result.peak - limit, 0)
-            evicted = self._evict(result, variables, limit) if result.peak > limit else []
+            excess = result.excess(limit)
+            self.overflow = self.overflow or excess
+            evicted = self._evict(result, variables, limit) if excess else []
             if not evicted:
                 break
             refused.update(evicted)
@@ -251,21 +252,22 @@ class Binder:
                 variables[var], value = binding, var
             new[node] = value
         changed = {place for place, expr in self._roots if new[expr] is not expr}
+        stmts = {place: _with_operands(place.stmt, [new.get(expr, expr) for expr in place.exprs]) for place in changed}
+        body = self._rebuilt(self.outline.root, lets, stmts)
+        return Measured(self.outline.kernel.with_body(body), self.outline), variables
 
-        def rebuilt(block: Block) -> Seq:
-            stmts: list[Stmt] = []
-            for place in block.places:
-                stmt = place.stmt
-                if place in lets or place in self.allocs.floating:
-                    opened, clears = self.allocs.floating.get(place, []), self.policy.clears
-                    stmts += _in_scope_order(lets.get(place, []), opened)
-                    stmts += [clears[buffer] for buffer, _ in opened if buffer in clears]
-                if place in changed:
-                    stmt = _with_operands(stmt, [new.get(expr, expr) for expr in place.exprs])
-                stmts.append(stmt.with_blocks([rebuilt(inner) for inner in place.blocks]) if place.blocks else stmt)
-            return Seq(stmts)
-
-        return Measured(self.outline.kernel.with_body(rebuilt(self.outline.root)), self.outline), variables
+    def _rebuilt(self, block: Block, lets: dict[Place, list[tuple[Stmt, int]]], changed: dict[Place, Stmt]) -> Seq:
+        stmts: list[Stmt] = []
+        for place in block.places:
+            if place in lets or place in self.allocs.floating:
+                opened, clears = self.allocs.floating.get(place, []), self.policy.clears
+                stmts += _in_scope_order(lets.get(place, []), opened)
+                stmts += [clears[buffer] for buffer, _ in opened if buffer in clears]
+            stmt = changed.get(place, place.stmt)
+            if place.blocks:
+                stmt = stmt.with_blocks([self._rebuilt(inner, lets, changed) for inner in place.blocks])
+            stmts.append(stmt)
+        return Seq(stmts)
 
     def _evict(self, result: Measured, variables: dict[Expr, Binding], limit: int) -> list[Expr]:
         """Give up the lets that save the least per byte, wherever the kernel is over the limit."""
