@@ -1,7 +1,7 @@
 """Sums of products of atoms, over the true integers.
 
-An expression of an integer type equals its sum after wrapping to that type. sympy does the
-arithmetic, and sees only `+`, `-` and `*`: a division, a load or a cast that may wrap is an atom.
+An expression of an integer type equals its sum after wrapping to that type. sympy collects like
+terms, and sees only `+`, `-` and `*`: a division, a load or a cast that may wrap is an atom.
 """
 
 from __future__ import annotations
