@@ -292,7 +292,9 @@ class KernelMaker(ExprMaker):
         if self.counters and self.choose(4):
             return self._counter_change()
         buffer = Buffer(self.name("count"), 8)
-        stmts: list[Stmt] = [Alloc(buffer), *(Store(buffer, at, cast(s32, self.leaf())) for at in (0, 4))]
+        starts = [cast(s32, self.leaf()) for _ in range(2)]
+        first = 0 if starts[0].is_const else starts[0]  # As most real counters and sums do.
+        stmts: list[Stmt] = [Alloc(buffer), Store(buffer, 0, first), Store(buffer, 4, starts[1])]
         self.counters.append(buffer)
         self.readable += [buffer] * 2
         self.values += [Load(s32, buffer)] * 2

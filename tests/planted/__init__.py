@@ -3,6 +3,7 @@
 Run `python -m planted` in tests/ for the time that the fuzzer takes to find each.
 """
 
-from planted import edited, hoisting
+from planted import edited, hoisting, stores
 
-FAULTS = hoisting.FAULTS | edited.FAULTS  # Each name leads to the faulty pass and to the kind of its finding.
+# Each name leads to the faulty pass and to the kind of its finding.
+FAULTS = hoisting.FAULTS | edited.FAULTS | stores.FAULTS

@@ -94,8 +94,8 @@ EDITS = {
     "dearer-result-kept": (
         "hoist-exprs",
         "passes.base:Context.keep_if_better",
-        "< (before.overhead, before.peak)",
-        "!= ()",
+        "result.overhead < before.overhead or",
+        "True or",
         "cost",
     ),
     "empty-range-unhandled": ("simplify", f"{CONDITIONS}.within", "wanted is None or wanted ==", "wanted ==", "crash"),
