@@ -102,6 +102,8 @@ class CostModel:
             return 0
         if node.__class__ is Binary:
             return self._binary(node)
+        if not node.children:
+            return int(node.__class__ is Var and node.type.is_bool)  # A mask in a let is unpacked at each use.
         if node not in self._own:
             self._own[node] = self._priced(node)
         return self._own[node]
@@ -169,7 +171,7 @@ class CostModel:
             return 2 * self.move(node.type)
         if kind is Load:
             return max(self._region(node) - self.issues(node.type.size), 0)
-        return int(kind is Var and node.type.is_bool)  # A mask in a let is unpacked at each use.
+        return 0
 
     def _vector(self, node: Shuffle) -> int:
         lanes = constant_lanes(node)
