@@ -158,7 +158,8 @@ def test_offsets_that_wrap_between_lanes_are_not_taken_as_dense(backend):
     assert array[4:8].tolist() == [62, 63, 0, 1]
 
 
-def test_long_and_deep_kernels_are_emitted():
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_long_and_deep_kernels_are_emitted(backend):
     build = j.Builder("deep")
     out, value = build.buffer("out", j.s64, [2]), build.scalar("x", j.s64)
     doubled = value
@@ -168,7 +169,7 @@ def test_long_and_deep_kernels_are_emitted():
         value = build.let("v", value + 1)
     out[0], out[1] = doubled, value
     array = np.zeros(2, np.int64)
-    runner(build.finish(), "c")(array, 1)
+    runner(build.finish(), backend)(array, 1)
     assert array.tolist() == [2**60, 3001]
 
 

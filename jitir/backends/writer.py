@@ -68,7 +68,8 @@ class Writer:
             name = self.declare(hint, before, kept=True)
             self.line(f"{name} = {value.text};")
             return name
-        return self.declare(hint, f"{before}const " if before[-1] == "*" else f"const {before}", f" = {value.text}")
+        # Not const: Clang evaluates a chain of constants by recursion, and crashes on a long one.
+        return self.declare(hint, before, f" = {value.text}")
 
     def array(self, hint: str, type_: Type, value: Code, kept: bool = False) -> str:
         name = self.declare(hint, f"{held_as(type_)} ", f"[{type_.lanes}]", kept)
