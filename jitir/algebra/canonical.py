@@ -234,7 +234,7 @@ class Canonicalizer:
 
     def _flatten(self, node: Any, by: int, parts: dict[Expr, int]) -> int:
         """Gather the weighted parts of a tree of sums, and return its constant, so that its inner nodes need no
-        value. One that is met a second time gets a value after all, so a shared DAG is not walked as a tree."""
+        value. A large one that is met again gets a value after all, so a shared DAG is not walked as a tree."""
         a, b, op, const = node.a, node.b, node.op, 0
         for part, weight in ((a, by * b.bits),) if op is _MUL else ((a, by), (b, by if op is _ADD else -by)):
             kind = part.__class__
