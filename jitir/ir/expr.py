@@ -315,7 +315,7 @@ class Binary(Expr):
 
 
 def binary(op: Op, a: Expr, b: Expr) -> Binary:
-    """`Binary(op, a, b)` in half the time. It is the commonest node, so `_known` and `_draft` are spelled out."""
+    """`Binary(op, a, b)` without the call of a class. The commonest node, so `_known` and `_draft` are spelled out."""
     key = (op, a, b)
     entry = TABLE.get(key)
     if entry is not None and (node := entry()) is not None:
