@@ -15,11 +15,20 @@ from .errors import (
     EmitError as EmitError,
     IRTypeError as IRTypeError,
     JitirError as JitirError,
+    JitirWarning as JitirWarning,
     Location as Location,
     ParseError as ParseError,
     RunError as RunError,
     UsageError as UsageError,
     VerifyError as VerifyError,
+)
+from .files import (
+    parse as parse,
+    parse_all as parse_all,
+    read as read,
+    read_module as read_module,
+    stages as stages,
+    to_text as to_text,
 )
 from .interp.check import check as check
 from .interp.run import run as run
@@ -79,15 +88,20 @@ from .ir.stmt import (
 from .ir.target import Target as Target, Xe2 as Xe2, XeHPC as XeHPC, XeHPG as XeHPG, register_target as register_target
 from .ir.types import (
     Type as Type,
+    bf8 as bf8,
     bf16 as bf16,
     bool_ as bool_,
     f16 as f16,
     f32 as f32,
     f64 as f64,
+    hf8 as hf8,
+    s4 as s4,
     s8 as s8,
     s16 as s16,
     s32 as s32,
     s64 as s64,
+    tf32 as tf32,
+    u4 as u4,
     u8 as u8,
     u16 as u16,
     u32 as u32,
@@ -96,11 +110,3 @@ from .ir.types import (
 from .ir.verify import verify as verify
 from .ir.visitor import Mutator as Mutator, Visitor as Visitor
 from .ir.walk import clone as clone, free_vars as free_vars, statements as statements, substitute as substitute
-from .text.printer import to_text as to_text
-from .text.reader import (
-    parse as parse,
-    parse_all as parse_all,
-    read as read,
-    read_module as read_module,
-    stages as stages,
-)

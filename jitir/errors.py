@@ -57,3 +57,7 @@ class BudgetError(JitirError):
 
 class UsageError(JitirError, ValueError):
     """An option or argument has a value that makes no sense."""
+
+
+class JitirWarning(UserWarning):
+    """The input was read, but may not mean what its author intended."""

@@ -5,6 +5,7 @@ from jitir.passes.cse import cse, licm, rematerialize
 from jitir.passes.distribute_loops import distribute_loops
 from jitir.passes.hoist_exprs import hoist_exprs
 from jitir.passes.hoist_masks import hoist_masks, hoist_send_masks
+from jitir.passes.legalize import legalize
 from jitir.passes.lower_contracts import lower_contracts
 from jitir.passes.lower_sends import lower_sends
 from jitir.passes.merge_contexts import merge_contexts
@@ -33,6 +34,7 @@ __all__ = [
     "hoist_exprs",
     "hoist_masks",
     "hoist_send_masks",
+    "legalize",
     "licm",
     "lower_contracts",
     "lower_sends",

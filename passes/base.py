@@ -11,6 +11,7 @@ from jitir.analysis.measure import Measured
 from jitir.errors import Location, UsageError
 from jitir.ir.expr import Expr
 from jitir.ir.kernel import Kernel, Module, as_module
+from jitir.onednn.legalize import legalized
 
 Program = TypeVar("Program", Kernel, Module)
 
@@ -74,7 +75,7 @@ class Context:
 
     def keep_if_better(self, before: Measured, attempts: Iterable[tuple[Measured, Context]]) -> Kernel:
         """The promise of every optimising pass: the cheapest attempt that fits, or else the input."""
-        attempts = list(attempts)
+        attempts = [(legal(result), draft) for result, draft in attempts]
         fitting = [attempt for attempt in attempts if not attempt[0].excess(before.limit)]
         if fitting:
             result, draft = min(fitting, key=lambda attempt: (-attempt[1].pins_kept(), attempt[0].overhead))
@@ -87,6 +88,12 @@ class Context:
             least = min(result.peak for result, _ in attempts)
             self.remark("rewrite", before.kernel.name, False, reason=f"needs {least} B, the limit is {before.limit} B")
         return before.kernel
+
+
+def legal(result: Measured) -> Measured:
+    """A pass's result in forms that its target's back end compiles."""
+    kernel = legalized(result.kernel, result.outline) if result.kernel.target.onednn else result.kernel
+    return result if kernel is result.kernel else Measured(kernel)
 
 
 @attrs.frozen

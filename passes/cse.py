@@ -12,7 +12,7 @@ from jitir.ir.ops import Op
 from jitir.ir.stmt import For, Let, Seq, Stmt
 from jitir.ir.visitor import Mutator
 from jitir.ir.walk import let_value
-from jitir.passes.base import Context, define_pass
+from jitir.passes.base import Context, define_pass, legal
 from jitir.passes.collector import collector_paused
 from jitir.passes.planner.binder import Binder, Policy
 
@@ -42,7 +42,7 @@ def rematerialize(kernel: Kernel, context: Context) -> Kernel:
     before, draft, budget = context.measure(kernel), context.draft(), kernel.target.budget
     if before.peak <= budget:
         return kernel
-    result = _rebound(before, budget, draft)
+    result = legal(_rebound(before, budget, draft))
     if result.peak > budget:
         context.remark(
             "fit", kernel.name, False, reason=f"needs {result.peak} B with no lets, the budget is {budget} B"
@@ -63,7 +63,7 @@ class _Inliner(Mutator):
         self._swapped: dict[tuple[Any, ...], Expr] = {}
 
     def visit_let(self, let: Let) -> Stmt:
-        if let.value.summary & LOADS or self.data.is_data(let.value) or let.var.type.is_float:
+        if let.value.summary & LOADS or self.data.is_pinned(let_value(let)):
             return self.generic_visit(let)
         value = self.mutate(let_value(let))
         if value.type.lanes > 1 and self.ranges.may_fail(value):  # It might find no place for a let again.

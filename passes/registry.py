@@ -13,6 +13,7 @@ from jitir.passes.cse import cse, licm, rematerialize
 from jitir.passes.distribute_loops import distribute_loops
 from jitir.passes.hoist_exprs import hoist_exprs
 from jitir.passes.hoist_masks import hoist_masks, hoist_send_masks
+from jitir.passes.legalize import legalize
 from jitir.passes.lower_contracts import lower_contracts
 from jitir.passes.lower_sends import lower_sends
 from jitir.passes.merge_contexts import merge_contexts
@@ -46,6 +47,7 @@ PASSES: dict[str, Pass] = {
         unswitch,
         widen_overflow,
         lower_sends,
+        legalize,
         merge_contexts,
         distribute_loops,
         propagate_shapes,

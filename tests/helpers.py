@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 
 import jitir
+from jitir.interp.operators import from_stored, to_stored
 from jitir.passes import PASSES
 
 ROOT = Path(__file__).parent.parent
@@ -32,3 +33,11 @@ def value_of(text, params="", **inputs):
     program = kernel(f"param A.ptr\n{params}\nA.{stored}(0) = {stored}({text})")
     lanes = result(program, dtype, type_.lanes, **inputs)
     return lanes if type_.lanes > 1 else lanes[0]
+
+
+def bf16_bits(values):
+    return to_stored(values, jitir.bf16)
+
+
+def bf16_value(bits):
+    return from_stored(bits, jitir.bf16)

@@ -3,11 +3,10 @@
 import attrs
 import numpy as np
 import pytest
-from helpers import kernel
+from helpers import bf16_bits, kernel
 from runners import BACKENDS, runner
 
 import jitir as j
-from jitir.interp.operators import bf16_bits
 from jitir.ir.contexts import is_begin
 from jitir.ir.intrinsics import intrinsic_named
 from jitir.passes import Context, merge_contexts, optimize

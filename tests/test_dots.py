@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import kernel
+from helpers import bf16_bits, bf16_value, kernel
 from runners import require, runner
 
 import jitir as j
@@ -20,7 +20,6 @@ from jitir.backends.runtime.cuda import compile_cubin
 from jitir.backends.runtime.host import compiler_defines, compiler_flags
 from jitir.backends.words import with_dots_on_words
 from jitir.backends.x86 import native_macros
-from jitir.interp.operators import bf16_bits, bf16_value
 from jitir.ir.dots import DOT
 from jitir.ir.order import postorder
 from jitir.passes import Context, lower_contracts

@@ -5,11 +5,10 @@ import runpy
 
 import numpy as np
 import pytest
-from helpers import ROOT
+from helpers import ROOT, bf16_bits, bf16_value
 from runners import BACKENDS, runner
 
 import jitir as j
-from jitir.interp.operators import bf16_bits, bf16_value
 from jitir.passes import Context, optimize
 
 EXAMPLE = runpy.run_path(str(ROOT / "examples" / "fused_gemm.py"))

@@ -8,9 +8,9 @@ import sys
 from typing import Any
 
 from jitir.errors import UsageError
+from jitir.files import read_module
 from jitir.ir.kernel import Kernel, Module
 from jitir.plugins import user_code
-from jitir.text.reader import read_module
 
 
 def add_input_options(parser: argparse.ArgumentParser, regs: bool = True) -> None:

@@ -120,7 +120,8 @@ class SumWriter:
     def _is_one_step(self, value: Sum, bits: int) -> bool:
         poly, const = value
         is_mad = self.fuse and bits == 32 and poly.lanes == len(poly.terms) == 1
-        return poly.atom is not None or (is_mad and is_short(poly.largest) and abs(const) < _SHORT)
+        adds_in_mad = abs(const) < _SHORT and not self.costs.target.onednn
+        return poly.atom is not None or (is_mad and is_short(poly.largest) and adds_in_mad)
 
     def _vector(self, value: Sum, bits: int) -> Expr:
         poly, lanes = value.poly, value.poly.lanes
@@ -293,7 +294,8 @@ class SumWriter:
                 scaled.append((factor, coefficient))
             else:
                 plain.append(binary(_MUL, factor, number(coefficient, bits, lanes)))
-        if const and abs(const) < _SHORT:  # A longer one cannot be part of a three-source instruction.
+        # A longer constant cannot be part of a three-source instruction, and in oneDNN none starts a mad.
+        if const and abs(const) < _SHORT and (plain or not (scaled and self.costs.target.onednn)):
             plain.append(number(const, bits, lanes))
             const = 0
         if not plain and scaled:

@@ -8,7 +8,23 @@ from typing import TYPE_CHECKING, Any
 
 from jitir.analysis.data import DataFlow
 from jitir.analysis.intervals import is_power_of_two
-from jitir.ir.expr import SHALLOW, Binary, Cast, Expr, Imm, Load, Select, Shuffle, Ternary, Unary, Var, span
+from jitir.ir.expr import (
+    LOADS,
+    SHALLOW,
+    Apply,
+    Binary,
+    Cast,
+    Expr,
+    Imm,
+    Load,
+    Select,
+    Shuffle,
+    Ternary,
+    Unary,
+    Var,
+    span,
+)
+from jitir.ir.intrinsics import function_named
 from jitir.ir.ops import COMPARES, DIVISIONS, Op, is_pack, is_unpack
 from jitir.ir.order import settle_operands
 from jitir.ir.stmt import Alloc, Call, For, If, Let, Send, Stmt, StmtGroup, Store, Switch
@@ -20,7 +36,7 @@ if TYPE_CHECKING:
 
 LOOP_CONTROL = 3  # Add, compare and jump, on each trip.
 _MASK_LOGIC = 3  # Two masks meet in a general register, and the result goes back to a flag.
-_DIVIDE_BY_VARIABLE, _DIVIDE_BY_CONSTANT = 12, 4
+_DIVIDE_BY_VARIABLE, _DIVIDE_BY_CONSTANT = 12, 5
 _ADD, _SUB, _MUL = Op.ADD, Op.SUB, Op.MUL  # A member of an enum is slow to look up.
 _HUGE = 1e30  # A shared DAG counts as a tree, which can outgrow a float.
 
@@ -53,7 +69,7 @@ def is_computed(node: Any) -> bool:
         node = node.a
     if node.__class__ is Shuffle:
         return not node.is_broadcast and node.type.lanes > 1
-    return node.__class__ in (Binary, Ternary, Select, Cast) or (node.__class__ is Var and node.type.is_bool)
+    return node.__class__ in (Binary, Ternary, Select, Cast, Apply) or (node.__class__ is Var and node.type.is_bool)
 
 
 def _immediate(node: Expr) -> int | None:
@@ -98,7 +114,7 @@ class CostModel:
 
     def own(self, node: Expr) -> int:
         """The instructions of one node, once its operands are ready."""
-        if node.summary & self.data.suspect and self.data.is_data(node):
+        if node.summary & self.data.suspect and self.data.is_pinned(node):
             return 0
         if node.__class__ is Binary:
             return self._binary(node)
@@ -138,9 +154,13 @@ class CostModel:
             if not self.data.holds_data(stmt.buffer):
                 value = self._total[stmt.value]
                 copy = 0 if is_computed(stmt.value) else self.move(stmt.type)
-                cost += -(-self._region(stmt) // self.issues(stmt.type.size)) * (value + copy) - value
+                cost += (
+                    self._realigned(stmt)
+                    + -(-self._region(stmt) // self.issues(stmt.type.size)) * (value + copy)
+                    - value
+                )
         elif isinstance(stmt, Let):
-            ready = isinstance(stmt.value, Var) or (is_computed(stmt.value) and not self.data.is_data(stmt.value))
+            ready = isinstance(stmt.value, Var) or (is_computed(stmt.value) and not self.data.is_pinned(stmt.value))
             cost += (0 if ready else self.move(stmt.var.type)) + stmt.var.type.is_bool
         elif isinstance(stmt, For):
             dynamic = not (stmt.init.is_const and stmt.bound.is_const)
@@ -151,9 +171,18 @@ class CostModel:
             cost += 1 + 2 * len(stmt.cases)
         return cost * place.block.runs
 
+    def _realigned(self, store: Store) -> int:
+        """A vector operand is copied first unless it starts at the same place in its register as the result."""
+        if store.type.lanes == 1 or not store.value.summary & LOADS or not isinstance(store.value, Binary | Ternary):
+            return 0
+        loads = [each for each in store.value.children if isinstance(each, Load) and each.type.lanes > 1]
+        return sum(self._start(load) != self._start(store) for load in loads)
+
+    def _start(self, access: Load | Store) -> int:
+        return access.offset.bits % self.target.grf_bytes if isinstance(access.offset, Imm) else 0
+
     def _region(self, access: Load | Store) -> int:
-        start = access.offset.bits % self.target.grf_bytes if isinstance(access.offset, Imm) else 0
-        return self.issues(start + span(access.type, access.stride))
+        return self.issues(self._start(access) + span(access.type, access.stride))
 
     def _priced(self, node: Any) -> int:
         kind = node.__class__
@@ -162,13 +191,17 @@ class CostModel:
         if kind is Cast:
             to, source = node.type, node.a.type
             if is_pack(to, source) or is_unpack(to, source):
-                return 1
+                return 1 + (node.a.__class__ is Unary)
+            if source.is_bool and not to.is_bool:
+                return 2 * self.issues(to.size)  # A one and a zero, each moved under the mask.
             relabels = source is not ptr and to.bits == source.bits and is_computed(node.a)
             return 0 if relabels or node.is_const else self.move(to)
         if kind is Shuffle and is_computed(node):
             return self._vector(node)
         if kind is Select:
-            return 2 * self.move(node.type)
+            return self.move(node.type) * (1 + (node.type.bits == 64))
+        if kind is Apply:
+            return function_named(node.name).cost
         if kind is Load:
             return max(self._region(node) - self.issues(node.type.size), 0)
         return 0
@@ -179,12 +212,18 @@ class CostModel:
             return sum(not is_computed(part) for part, _ in node.sources())
         if node.type.is_bool:
             return 1
-        moves, least = sum(1 for _ in groupby(lanes)), min(lanes)
-        spacing = gcd(*(lane - least for lane in lanes)) or 1
-        if len(lanes) < 8 or max(lanes) - least >= 16 * spacing:
-            return moves
-        # An immediate holds eight nibbles, which are then scaled and shifted.
-        return min(moves, len(lanes) // 8 + self.issues(node.type.size) * (2 if least else 1))
+        least, most = min(lanes), max(lanes)
+        spacing = 1 if most - least < 16 else gcd(*(lane - least for lane in lanes))
+        runs = [len(list(run)) for _, run in groupby(lanes)]
+        is_packed = node.type.bits <= 32 and len(lanes) in (8, 16) and min(runs) < 8
+        if not is_packed or most - least >= 16 * spacing or spacing >= 1 << 15:
+            in_halves = node.type.bits == 64 and not self.target.native_int64
+            return sum(run.bit_count() for run in runs) * (1 + in_halves)
+        # An immediate holds eight nibbles. One more instruction scales or shifts them, and another does both.
+        in_reach = least % spacing == 0 and (
+            0 <= least <= most < 16 * spacing or -8 * spacing <= least <= most < 8 * spacing
+        )
+        return len(lanes) // 8 + 1 + (spacing > 1 and not in_reach)
 
     def _ternary(self, node: Ternary) -> int:
         first, *factors = (_immediate(operand) for operand in node.children)
@@ -212,14 +251,18 @@ class CostModel:
             factor = None if a.summary else _immediate(a)
             factor = _immediate(b) if factor is None else factor
             simple = factor is not None and (is_short(factor) or is_power_of_two(factor))
-            return issues * (4 if type_.bits == 64 else 2 - simple)
+            if type_.bits == 64:
+                return issues * (
+                    1 if factor is not None and is_power_of_two(factor) and self.target.native_int64 else 4
+                )
+            return issues * (2 - (simple or min(a.type.bits, b.type.bits) <= 16 or type_.is_float))
         if op in DIVISIONS:
             divisor = _immediate(b)
             if divisor is None:
                 return _DIVIDE_BY_VARIABLE * type_.lanes
-            divide = issues if is_power_of_two(divisor) else (_DIVIDE_BY_CONSTANT + (op is Op.MOD)) * type_.lanes
+            divide = issues if is_power_of_two(divisor) else _DIVIDE_BY_CONSTANT * type_.lanes
             return divide + issues * (op is Op.DIV_UP)
-        return self._wide_add(type_, a, b) if type_.bits == 64 else issues
+        return self._wide_add(type_, a, b) if type_.bits == 64 and type_.is_int else issues
 
     def _wide_add(self, type_: Type, a: Expr, b: Expr) -> int:
         issues, values = self.issues(type_.size), (_immediate(a), _immediate(b))

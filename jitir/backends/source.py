@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import attrs
 
@@ -15,10 +16,13 @@ from jitir.backends.host_function import HostFunction
 from jitir.backends.ramps import with_ramps_inlined
 from jitir.backends.support import Support
 from jitir.backends.words import with_dots_on_words
-from jitir.errors import UsageError
-from jitir.ir.expr import Dim
+from jitir.errors import EmitError, UsageError
+from jitir.ir.expr import Apply, Dim, Expr
 from jitir.ir.kernel import Kernel, Module
+from jitir.ir.stmt import Store
+from jitir.ir.types import bf8, hf8, s4, tf32, u4
 from jitir.ir.verify import verify
+from jitir.ir.visitor import Mutator
 
 
 @attrs.frozen
@@ -27,8 +31,24 @@ class Source:
     dims: list[list[Dim]]  # For each kernel, the sizes and strides that follow its own arguments.
 
 
+class _Expander(Mutator):
+    """Writes out the functions that an expression defines, and refuses the types that have no code."""
+
+    shares_answers = True
+
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
+
+    def generic_visit(self, node: Any) -> Any:
+        if isinstance(node, Expr | Store) and node.type.elem in (hf8, bf8, tf32, s4, u4):
+            raise EmitError(f"the {self.dialect.name} back end cannot express {node.type.elem}")
+        node = super().generic_visit(node)
+        return node.expanded() if isinstance(node, Apply) else node
+
+
 def _prepared(kernel: Kernel, dialect: Dialect) -> Kernel:
     """The same kernel, in the form that suits the dialect's compilers."""
+    kernel = _Expander(dialect).mutate(kernel)
     kernel = with_dots_on_words(with_ramps_inlined(with_chains_rolled(kernel)))
     return with_loops_closed(kernel) if dialect is OPENCL else kernel
 

@@ -19,8 +19,9 @@ _FUNCTIONS = {
     "mul": "$T $NAME($T a, $T b) { return ($T)(($U)a * ($U)b); }",
     "min": "$T $NAME($T a, $T b) { return a < b ? a : b; }",
     "max": "$T $NAME($T a, $T b) { return a > b ? a : b; }",
-    "min_number": "$T $NAME($T a, $T b) { return a < b || b != b ? a : b; }",
-    "max_number": "$T $NAME($T a, $T b) { return a > b || b != b ? a : b; }",
+    # Of two zeros, the one with a bit set is -0.0, which is the smaller.
+    "min_number": "$T $NAME($T a, $T b) { return a < b || b != b || (a == b && bits_of_$T(a)) ? a : b; }",
+    "max_number": "$T $NAME($T a, $T b) { return a > b || b != b || (a == b && bits_of_$T(b)) ? a : b; }",
     # A divisor of zero is an error in the kernel, but must not bring the process down.
     "div": "$T $NAME($T a, $T b) { return b ? a / b : 0; }",
     "mod": "$T $NAME($T a, $T b) { return b ? a % b : 0; }",

@@ -15,12 +15,12 @@ import numpy as np
 from jitir.backends.products import dot_code
 from jitir.backends.ramps import spacing
 from jitir.interp.dots import evaluate_dot
-from jitir.interp.operators import bf16_value, stored_dtype
+from jitir.interp.operators import from_stored, stored_dtype
 from jitir.ir.dots import DOT, group_size, is_built_in
 from jitir.ir.expr import Apply, Cast, Expr, Imm, Load, Shuffle, cast
 from jitir.ir.intrinsics import Function, register
 from jitir.ir.kernel import Kernel
-from jitir.ir.types import Type, bf16, parse_type, s64, type_of, u32
+from jitir.ir.types import Type, parse_type, s64, type_of, u32
 from jitir.ir.visitor import Mutator
 from jitir.limits import MAX_BUFFER_BYTES
 
@@ -30,7 +30,7 @@ def _evaluate(values: Sequence[Any], types: Sequence[Type], options: tuple[int |
     for at, elem in enumerate(elements, 1):
         if types[at].elem is u32:
             stored = np.resize(values[at], types[0].lanes).view(stored_dtype(elem))
-            operands[at] = bf16_value(stored) if elem is bf16 else stored
+            operands[at] = from_stored(stored, elem)
     return evaluate_dot(operands, [types[0], *elements], ())
 
 

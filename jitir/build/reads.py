@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Container
 from typing import Any
 
 from jitir.analysis.outline import Outline
-from jitir.analysis.registers import last_uses
+from jitir.analysis.reads import Writes
 from jitir.ir.expr import LOADS, Expr
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Let, Seq, Stmt
@@ -18,19 +16,11 @@ from jitir.ir.walk import Substituter
 def _undisturbed(kernel: Kernel, reads: Container[Expr]) -> set[Expr]:
     """The reads whose buffer is not written before their last use."""
     outline = Outline(kernel)
-    uses, found = last_uses(outline), set[Expr]()
-    writes: dict[Expr, list[int]] = defaultdict(list)
-    for place in outline.places:
-        for buffer in place.stmt.writes:
-            writes[buffer].append(place.at)
+    writes, found = Writes(outline), set[Expr]()
     for place in outline.places:
         let: Any = place.stmt
-        if let.binds in reads:
-            last = uses.get(let.var, place).within(place.block)
-            # A plain statement evaluates its operands before it writes.
-            until, positions = last.end if last.blocks else last.at - 1, writes[let.value.buffer]
-            if bisect_right(positions, until) <= bisect_right(positions, place.at):
-                found.add(let.var)
+        if let.binds in reads and not writes.between(let.value.buffer, place.at, writes.last_use(let.var, place)):
+            found.add(let.var)
     return found
 
 

@@ -14,8 +14,8 @@ import attrs
 import numpy as np
 
 from jitir.errors import RunError
-from jitir.interp.operators import Operation, Value, bf16_bits, bf16_value, dtype_of, lanes_of, stored_dtype
-from jitir.ir.types import Type
+from jitir.interp.operators import ENCODED, Operation, Value, dtype_of, from_stored, lanes_of, stored_dtype, to_stored
+from jitir.ir.types import Type, u8
 
 Offsets = Any  # The byte offset of each lane: a range, or an int64 array.
 
@@ -163,6 +163,8 @@ class Pointer:
 
     def load(self, type_: Type, offsets: Offsets | None = None, enabled: Any = None) -> Value:
         """Read a value, dense from here by default. A lane that is not `enabled` reads nothing and gives 0."""
+        if type_.bits == 4:
+            return self._load_nibbles(type_, offsets)
         offsets, dtype = self._checked(type_, offsets, enabled), stored_dtype(type_)
         if enabled is None:
             values = self.memory.read(dtype, offsets)
@@ -170,20 +172,37 @@ class Pointer:
             values = np.zeros(type_.lanes, dtype)
             if len(offsets):
                 values[enabled] = self.memory.read(dtype, offsets)
-        if type_.base == "bf16":
-            values = bf16_value(values)
+        if type_.base in ENCODED:
+            values = from_stored(values, type_)
         return values if type_.lanes > 1 else values[0]
 
     def store(self, type_: Type, value: Value, offsets: Offsets | None = None, enabled: Any = None) -> None:
         """Write the `enabled` lanes of a value. Where two lanes overlap, the higher one wins."""
+        if type_.bits == 4:
+            return self._store_nibbles(type_, value, offsets, enabled)
         offsets = self._checked(type_, offsets, enabled)
-        if type_.base == "bf16":
-            value = bf16_bits(value)
+        if type_.base in ENCODED:
+            value = to_stored(value, type_)
         if enabled is None and offsets.__class__ is range:
             self.memory.write(offsets, value)
         elif len(offsets):
             values = np.ascontiguousarray(lanes_of(value, type_.lanes))
             self.memory.write(offsets, values if enabled is None else values[enabled])
+
+    def _nibble_bytes(self, type_: Type, offsets: Offsets | None) -> tuple[Type, Offsets]:
+        """Two 4-bit lanes share a byte, the first in its low half."""
+        start = self.offset if offsets is None else int(offsets[0])
+        return u8.x(type_.size), range(start, start + type_.size)
+
+    def _load_nibbles(self, type_: Type, offsets: Offsets | None) -> Value:
+        pairs = np.atleast_1d(self.load(*self._nibble_bytes(type_, offsets)))
+        return np.stack([pairs << 4, pairs], axis=1).ravel().view(dtype_of(type_)) >> 4
+
+    def _store_nibbles(self, type_: Type, value: Value, offsets: Offsets | None, enabled: Any) -> None:
+        if enabled is not None:
+            value = np.where(enabled, value, self._load_nibbles(type_, offsets))
+        nibbles, (pairs, place) = lanes_of(value, type_.lanes).view(np.uint8) & 15, self._nibble_bytes(type_, offsets)
+        self.store(pairs, nibbles[::2] | nibbles[1::2] << 4, place)
 
     def update(self, type_: Type, offsets: Offsets, combine: Operation, operand: Value) -> None:
         """Atomically replace one element by `combine(element, operand)`."""

@@ -1,7 +1,8 @@
 """What each operator computes, on numpy values.
 
 A scalar is a numpy scalar. A vector is an array, or a scalar if all of its lanes are equal.
-A bf16 is held as the f32 of the same value. Run these with numpy's warnings off: integers wrap.
+A float that numpy lacks is held as the f32 of the same value, and a 4-bit integer in 8 bits.
+ Run these with numpy's warnings off: integers wrap.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ import numpy as np
 
 from jitir.errors import RunError
 from jitir.ir.expr import TRAPS, Apply, Binary, Cast, Expr, Imm, Select, Shuffle, Ternary, Unary
+from jitir.ir.floats import F32_NAN, eight_bit_dtype, shortened
 from jitir.ir.intrinsics import function_named
 from jitir.ir.ops import COMPARES, DIVISIONS, SHIFTS, Op, is_pack, is_unpack
 from jitir.ir.types import Type
@@ -24,7 +26,9 @@ Operation = Callable[..., Value]
 _DTYPES: dict[str, Any] = {
     "bool": np.bool_,
     "f16": np.float16,
-    "bf16": np.float32,
+    **dict.fromkeys(("hf8", "bf8", "bf16", "tf32"), np.float32),
+    "s4": np.int8,
+    "u4": np.uint8,
     "f32": np.float32,
     "f64": np.float64,
     **{f"s{bits}": getattr(np, f"int{bits}") for bits in (8, 16, 32, 64)},
@@ -40,24 +44,35 @@ def dtype_of(type_: Type) -> Any:
     return _DTYPES[type_.base]
 
 
+ENCODED = frozenset({"hf8", "bf8", "bf16", "tf32"})  # Memory holds their bits, since numpy lacks them.
+
+
 def stored_dtype(type_: Type) -> Any:
-    """The numpy scalar type of an element in memory. numpy has no bf16, so that is its bits."""
-    return np.uint16 if type_.base == "bf16" else _DTYPES[type_.base]
+    """The numpy scalar type of an element in memory."""
+    return _DTYPES[f"u{type_.bits}" if type_.base in ENCODED else type_.base]
 
 
-def bf16_bits(value: Value) -> Value:
-    """Round f32 values to the bits of bf16, to nearest even."""
+def to_stored(value: Value, type_: Type) -> Value:
+    """A value as memory holds it, rounded to nearest even by way of f32."""
+    if type_.base not in ENCODED:
+        return value
     wide = np.asarray(value, np.float32)
-    bits = wide.view(np.uint32)
-    return _where(np.isnan(wide), 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)[()]
+    if type_.bits == 8:
+        return wide.astype(eight_bit_dtype(type_)).view(np.uint8)[()]
+    bits = _where(np.isnan(wide), np.uint32(F32_NAN), wide.view(np.uint32))
+    return shortened(bits, type_.elem).astype(stored_dtype(type_))[()]
 
 
-def bf16_value(bits: Value) -> Value:
-    return (np.asarray(bits).astype(np.uint32) << 16).view(np.float32)[()]
+def from_stored(stored: Value, type_: Type) -> Value:
+    if type_.base not in ENCODED:
+        return stored
+    if type_.bits == 8:
+        return np.asarray(stored).view(eight_bit_dtype(type_)).astype(np.float32)[()]
+    return (np.asarray(stored).astype(np.uint32) << (32 - type_.bits)).view(np.float32)[()]
 
 
-def _rounded_to_bf16(value: Value) -> Value:
-    return bf16_value(bf16_bits(value))
+def _wrapped_nibble(value: Value, type_: Type) -> Value:
+    return (value << 4) >> 4 if type_.signed else value & 15
 
 
 def lanes_of(value: Value, lanes: int) -> Value:
@@ -68,8 +83,7 @@ def lanes_of(value: Value, lanes: int) -> Value:
 def constant(imm: Imm) -> Value:
     if not imm.type.is_float:
         return dtype_of(imm.type)(imm.bits)
-    bits = np.dtype(f"u{imm.type.size}").type(imm.bits)
-    return bf16_value(bits) if imm.type.base == "bf16" else bits.view(dtype_of(imm.type))
+    return from_stored(np.dtype(f"u{imm.type.size}").type(imm.bits).view(stored_dtype(imm.type)), imm.type)
 
 
 def conversion(source: Type, to: Type) -> Operation | None:
@@ -77,12 +91,12 @@ def conversion(source: Type, to: Type) -> Operation | None:
     dtype = dtype_of(to)
     if source.base == to.base:
         return None
-    if to.base == "bf16":
-        return _rounded_to_bf16
+    if to.base in ENCODED:
+        return lambda value: from_stored(to_stored(value, to), to)
     if to.is_bool:
         return lambda value: (value & 1) != 0
     if not (source.is_float and to.is_int):
-        return dtype  # type: ignore[no-any-return]
+        return dtype if to.bits > 4 else lambda value: _wrapped_nibble(dtype(value), to)  # type: ignore[no-any-return]
 
     def saturate(value: Value) -> Value:
         wide = np.float64(value)
@@ -120,8 +134,9 @@ _PLAIN: dict[Op, Operation] = {
 }
 _ON_FLOATS: dict[Op, Operation] = {
     Op.DIV: operator.truediv,
-    Op.MIN: lambda a, b: _where((a < b) | (b != b), a, b)[()],
-    Op.MAX: lambda a, b: _where((a > b) | (b != b), a, b)[()],
+    # IEEE 754's minimumNumber and maximumNumber: one NaN is ignored, and -0.0 is less than 0.0.
+    Op.MIN: lambda a, b: _where((a < b) | (b != b) | ((a == b) & np.signbit(a)), a, b)[()],
+    Op.MAX: lambda a, b: _where((a > b) | (b != b) | ((a == b) & np.signbit(b)), a, b)[()],
 }
 
 
@@ -154,8 +169,10 @@ def _binary(node: Binary) -> Operation:
             raise RunError("a compare of a negative value with an unsigned one needs an explicit cast")
         return converted(a, b)
 
-    if node.type.base == "bf16":
-        return lambda a, b: _rounded_to_bf16(converted(a, b))
+    if node.type.base in ENCODED:
+        return lambda a, b: from_stored(to_stored(converted(a, b), type_), type_)
+    if node.type.bits == 4:
+        return lambda a, b: _wrapped_nibble(converted(a, b), type_)
     return compare if op in COMPARES and may_fail and not type_.signed else converted
 
 
@@ -187,6 +204,7 @@ def _shuffle(node: Shuffle) -> Operation:
 
 def _apply(node: Apply) -> Operation:
     evaluate, types = function_named(node.name).evaluate, [arg.type for arg in node.args]
+    assert evaluate is not None
 
     def apply(*values: Value) -> Value:
         arrays = [lanes_of(value, type_.lanes) for value, type_ in zip(values, types)]

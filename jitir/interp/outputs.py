@@ -14,14 +14,14 @@ from jitir.errors import RunError, StepLimitError, UsageError
 from jitir.interp.arguments import Grid, Signature
 from jitir.interp.grid import Allowance, run_grid
 from jitir.interp.memory import Memory, Pointer, elements_spanned
-from jitir.interp.operators import bf16_value, stored_dtype
+from jitir.interp.operators import from_stored, stored_dtype
 from jitir.interp.program import Program
 from jitir.interp.run import Launcher, runnable
 from jitir.interp.samples import Sample, named_inputs, realised, samples
 from jitir.interp.thread import Event
 from jitir.ir.expr import Buffer, Var
 from jitir.ir.kernel import Kernel, Module
-from jitir.ir.types import bf16, u8
+from jitir.ir.types import u8
 
 _SMALL = 40  # A whole grid runs, so integers stay near this.
 _OPEN_BYTES = 1 << 16  # Memory beyond the sampled shape of a buffer that leaves its shape open.
@@ -103,7 +103,7 @@ def outcome_difference(old: Outcome, new: Outcome) -> str | None:
         first, second = (array.view(stored_dtype(elem)) for array in (before, after))
         differs = first.view(f"u{elem.size}") != second.view(f"u{elem.size}")
         if elem.is_float:
-            first, second = (bf16_value(array) if elem is bf16 else array for array in (first, second))
+            first, second = (from_stored(array, elem) for array in (first, second))
             differs &= ~(np.isnan(first) & np.isnan(second))
         if differs.any():
             at = differs.argmax()

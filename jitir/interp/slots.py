@@ -9,7 +9,7 @@ import numpy as np
 
 from jitir.errors import RunError
 from jitir.interp.operators import Operation, constant, operation
-from jitir.ir.expr import SYMBOLS, TRAPS, Cast, Dim, Expr, Imm, Load, Ptr, Symbol
+from jitir.ir.expr import SYMBOLS, TRAPS, Apply, Cast, Dim, Expr, Imm, Load, Ptr, Symbol
 from jitir.ir.order import postorder
 from jitir.ir.types import ptr
 
@@ -50,6 +50,9 @@ class Slots:
         if isinstance(node, Imm):
             self.initial[self.bind(node)] = constant(node)
             return
+        if isinstance(node, Apply) and (meaning := node.expanded()) is not node:
+            self._steps[node] = _all_of([*self.steps([meaning]), _step(_same, self._add(node), [self.of[meaning]])])
+            return
         step = _step(_function(node), self._add(node), [self.of[child] for child in node.children])
         if node.summary & (SYMBOLS | TRAPS):
             self._steps[node] = step
@@ -69,6 +72,18 @@ def _function(node: Any) -> Operation:
     if isinstance(node, Cast) and node.a.type is ptr:
         return lambda pointer: np.uint64((pointer.memory.address + pointer.offset) % (1 << 64))
     return operation(node)
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _all_of(steps: list[Step]) -> Step:
+    def run(values: list[Any]) -> None:
+        for step in steps:
+            step(values)
+
+    return run
 
 
 def _step(function: Operation, result: int, operands: list[int]) -> Step:

@@ -50,6 +50,16 @@ def _operator(op: Op, reflected: bool = False) -> Callable[[Expr, Operand], Expr
     return apply_reflected if reflected else apply
 
 
+def _floor_division(divide: Callable[[Expr, Operand], Expr]) -> Callable[[Expr, Operand], Expr]:
+    def apply(self: Expr, other: Operand) -> Expr:
+        quotient = divide(self, other)
+        if quotient.type.is_float:
+            raise IRTypeError(f"// takes integers, not {quotient.type}: write / to divide floats")
+        return quotient
+
+    return apply
+
+
 @_node
 class Expr:
     """Base of all expressions. Operators build nodes; `==` is identity, so use `eq` and `ne`."""
@@ -64,7 +74,7 @@ class Expr:
     __sub__, __rsub__ = _operator(Op.SUB), _operator(Op.SUB, True)
     __mul__, __rmul__ = _operator(Op.MUL), _operator(Op.MUL, True)
     __truediv__, __rtruediv__ = _operator(Op.DIV), _operator(Op.DIV, True)
-    __floordiv__, __rfloordiv__ = _operator(Op.DIV), _operator(Op.DIV, True)
+    __floordiv__, __rfloordiv__ = _floor_division(_operator(Op.DIV)), _floor_division(_operator(Op.DIV, True))
     __mod__, __rmod__ = _operator(Op.MOD), _operator(Op.MOD, True)
     __lshift__, __rlshift__ = _operator(Op.SHL), _operator(Op.SHL, True)
     __rshift__, __rrshift__ = _operator(Op.SHR), _operator(Op.SHR, True)
@@ -201,7 +211,7 @@ class Buffer(Symbol):
     ) -> Buffer:
         if not (space is Space.REGISTER) <= size <= MAX_BUFFER_BYTES:
             raise IRTypeError(f"buffer {name} cannot have {size} bytes; the limit is {MAX_BUFFER_BYTES}")
-        if elem is not None and (elem.lanes != 1 or not (elem.is_int or elem.is_float)):
+        if elem is not None and (elem.lanes != 1 or elem.bits < 8 or not (elem.is_int or elem.is_float)):
             raise IRTypeError(f"buffer {name} cannot have elements of {elem}")
         if rank < 1:
             raise IRTypeError(f"buffer {name} needs at least one axis")
@@ -567,6 +577,11 @@ class Apply(Expr):
     def with_children(self, children: Sequence[Expr]) -> Expr:
         return Apply(self.name, children, self.options)
 
+    def expanded(self) -> Expr:
+        """The expression that defines the function, if it has one, and else this call."""
+        expand = function_named(self.name).expand
+        return expand(self.args, self.options) if expand else self
+
 
 EXPR_CLASSES = (Var, Buffer, Imm, Unary, Binary, Ternary, Cast, Select, Shuffle, Ptr, Load, Dim, Apply)
 _DRAFTS: dict[type, Any] = {cls: draft_of(cls) for cls in EXPR_CLASSES}
@@ -597,6 +612,8 @@ def checked_stride(type_: Type, stride: int | None) -> int:
     if not (type_.is_int or type_.is_float):
         raise IRTypeError(f"memory cannot hold {type_}")
     width = type_.bits // 8
+    if not width and (stride or type_.lanes % 2):
+        raise IRTypeError(f"memory holds {type_.elem} only in dense pairs, so not as {type_} or with a stride")
     if stride is None or type_.lanes == 1:
         return width
     if not 0 <= stride <= MAX_BUFFER_BYTES:
@@ -606,7 +623,7 @@ def checked_stride(type_: Type, stride: int | None) -> int:
 
 def span(type_: Type, stride: int) -> int:
     """Bytes from the start of the first lane to the end of the last."""
-    return stride * (type_.lanes - 1) + type_.bits // 8
+    return stride * (type_.lanes - 1) + type_.bits // 8 if type_.bits >= 8 else type_.size
 
 
 def buffer_of(pointer: Expr) -> Buffer:

@@ -48,9 +48,22 @@ class Function:
 
     name: str
     result_type: Callable[[Sequence[Type], tuple[int | str, ...]], Type]
-    evaluate: Callable[[Sequence[Any], Sequence[Type], tuple[int | str, ...]], Any]
+    evaluate: Callable[[Sequence[Any], Sequence[Type], tuple[int | str, ...]], Any] | None
     code: Callable[[CallSite], str | None] | None = None
     in_place: bool = False  # Its code only reads the lanes of its operands, so they need not be copies.
+    cost: int = 8  # Instructions for one call. Passes weigh it when they share, hoist or recompute the call.
+    expand: Callable[[Sequence[Expr], tuple[int | str, ...]], Expr] | None = None
+
+    @classmethod
+    def defined_by(cls, name: str, expand: Callable[[Sequence[Expr], Any], Expr], cost: int) -> Function:
+        """One whose meaning is the expression `expand(args, options)`, which serves for its type, value and code."""
+
+        def result_type(types: Sequence[Type], options: Any) -> Type:
+            from jitir.ir.expr import Var
+
+            return expand([Var("operand", type_) for type_ in types], options).type
+
+        return cls(name, result_type, None, cost=cost, expand=expand)
 
 
 _Entry = TypeVar("_Entry", Intrinsic, Function)
@@ -87,8 +100,9 @@ def _built_in_intrinsics() -> dict[str, Intrinsic]:
 @functools.cache
 def _built_in_functions() -> dict[str, Function]:
     from jitir.ir.dots import CONTRACT, DOT  # It builds expressions, which need this module.
+    from jitir.ir.post_ops import PRELU, SATURATE
 
-    return {each.name: each for each in (DOT, CONTRACT)}
+    return {each.name: each for each in (DOT, CONTRACT, PRELU, SATURATE)}
 
 
 def intrinsic_named(name: str) -> Intrinsic:

@@ -64,7 +64,8 @@ class Kernel:
     """The code of one thread.
 
     A group has `threads` threads along each axis. `grid`, if given, fixes the number of groups
-    along each axis in terms of the parameters.
+    along each axis in terms of the parameters. `excused` names the rules of oneDNN's back end that the kernel broke
+    when oneDNN printed it. Its later passes repair those, so jitir leaves them as they are.
     """
 
     name: str
@@ -73,6 +74,7 @@ class Kernel:
     target: Target = DEFAULT_TARGET
     threads: tuple[int, int, int] = (1, 1, 1)
     grid: tuple[Expr, ...] = attrs.field(default=(), converter=_as_grid)
+    excused: tuple[str, ...] = ()
 
     def __attrs_post_init__(self) -> None:
         if not re.fullmatch(r"\w+", self.name, re.ASCII):
@@ -102,9 +104,9 @@ class Kernel:
         return self if new == self.target else attrs.evolve(self, target=new)
 
     def __repr__(self) -> str:
-        from jitir.text.printer import to_text
+        from jitir.text.printer import module_to_text
 
-        return to_text(self)
+        return module_to_text(as_module(self))
 
 
 def _as_kernels(kernels: Iterable[Kernel]) -> tuple[Kernel, ...]:

@@ -3,11 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from numbers import Integral
 
 from jitir.errors import IRTypeError
-from jitir.ir.expr import Binary, Expr, Operand, Select, Shuffle, Ternary, Var, as_expr, grid_var
+from jitir.ir.expr import (
+    Binary,
+    Cast,
+    Expr,
+    Imm,
+    Operand,
+    Select,
+    Shuffle,
+    Ternary,
+    Var,
+    as_expr,
+    grid_var,
+    require_index,
+)
 from jitir.ir.ops import Op
-from jitir.ir.types import s32
+from jitir.ir.types import s32, s64
 
 
 def _exprs(*values: Operand) -> list[Expr]:
@@ -55,7 +69,17 @@ def vector(items: Iterable[Operand]) -> Expr:
     return Shuffle(parts, range(sum(part.type.lanes for part in parts)))
 
 
+def byte_offset(index: Expr, element_bytes: int) -> Expr:
+    """The offset of an element, in 64 bits so that no 32-bit index wraps on its way to bytes."""
+    require_index(index, "an index")
+    return (index if index.type.bits != 32 or element_bytes == 1 else Cast(s64, index)) * element_bytes
+
+
 def lane(value: Expr, index: int) -> Expr:
+    if isinstance(index, Imm) and index.type.is_int:
+        index = index.bits
+    if not isinstance(index, Integral):
+        raise IRTypeError(f"lane needs a constant index, got {index!r}: to pick a lane at run time, store the vector")
     return Shuffle((value,), (index,))
 
 

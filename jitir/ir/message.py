@@ -35,12 +35,12 @@ def message_named(name: str) -> Message:
     if not match:
         raise IRTypeError(f"{name} is not the name of a send")
     op, is_2d, words = match[1], bool(match[2]), match[3].split(".")
-    fills = op == "load" and "nofill" not in words
+    fills = op == "load" and {"nofill", "nzo"}.isdisjoint(words)  # oneDNN 3.5 and 3.6 write nzo.
     if words[0] == "lanes":
         if is_2d or op not in _OWN_OPS or len(words) < 2 or words[2:] not in ([], ["nofill"]):
             raise IRTypeError(f"{name} is not a send: expected OP.lanes.TYPE, with OP one of {', '.join(_OWN_OPS)}")
         type_ = parse_type(words[1])
-        if type_.is_bool:
+        if type_.bits < 8:
             raise IRTypeError(f"memory cannot hold {type_}")
         return Message(name, op, False, False, type_.lanes, fills, type_)
     is_block = is_2d or words[0].startswith(("oword", "hword"))

@@ -78,7 +78,7 @@ def choice_type(a: Type, b: Type) -> Type:
 
 
 def is_pack(to: Type, source: Type) -> bool:
-    return source.is_bool and to.is_int and to.lanes == 1
+    return source.is_bool and (to is u16 or to is u32)
 
 
 def is_unpack(to: Type, source: Type) -> bool:
@@ -92,10 +92,10 @@ def packed_type(lanes: int) -> Type:
 def check_cast(to: Type, source: Type, source_is_const: bool) -> None:
     if to.base == "ptr" or (source.base == "ptr" and to is not u64):
         raise IRTypeError(f"cannot cast {source} to {to}: a pointer casts only to u64")
-    if (to.is_bool and source.is_float) or (to.is_float and source.is_bool):
-        raise IRTypeError(f"cannot cast {source} to {to}: use a compare or a select")
-    if is_pack(to, source):
-        if to not in (u16, u32) or source.lanes > to.bits:
+    if to.is_bool and source.is_float:
+        raise IRTypeError(f"cannot cast {source} to {to}: use a compare")
+    if source.is_bool and to.is_int and to.lanes == 1 and (source.lanes > 1 or not to.signed):
+        if not is_pack(to, source) or source.lanes > to.bits:
             raise IRTypeError(f"cannot cast {source} to {to}: a mask packs into a u16 or u32 that holds it")
     elif is_unpack(to, source):
         if to.lanes > source.bits:

@@ -18,6 +18,8 @@ class Target:
     regs: int = 128
     reserved: int = 16
     native_int64: bool = True
+    onednn: bool = False  # oneDNN's back end is to compile the kernel, so passes keep to its forms.
+    simd: int = 0  # The width at which oneDNN runs the kernel, or 0 if that is not known.
 
     def __attrs_post_init__(self) -> None:
         for field in ("grf_bytes", "regs", "reserved"):
@@ -29,6 +31,8 @@ class Target:
             raise UsageError(f"a register has a power of two of bytes from 4 to 1024, got {self.grf_bytes}")
         if not 1 <= self.regs <= MAX_REGS:
             raise UsageError(f"regs must be from 1 to {MAX_REGS}, got {self.regs}")
+        if self.simd not in (0, 8, 16, 32):
+            raise UsageError(f"simd must be 8, 16 or 32, or 0 if it is not known; got {self.simd}")
         if not 0 <= self.reserved <= self.regs:
             raise UsageError(f"cannot reserve {self.reserved} of {self.regs} registers")
 
@@ -40,12 +44,14 @@ class Target:
     def overridden(
         self, target: Target | str | None = None, regs: int | None = None, reserved: int | None = None
     ) -> Target:
-        """A name changes the machine and keeps the register counts; a `Target` brings its own."""
+        """A name changes the machine and keeps what belongs to the kernel; a `Target` brings its own."""
         base = target if isinstance(target, Target) else self
         return attrs.evolve(
             target_named(target) if isinstance(target, str) else base,
             regs=base.regs if regs is None else regs,
             reserved=base.reserved if reserved is None else reserved,
+            onednn=base.onednn,
+            simd=base.simd,
         )
 
 
@@ -65,7 +71,11 @@ def target_named(name: str) -> Target:
     return TARGETS[name.lower()]
 
 
+XeLP = register_target(Target("XeLP", 32, native_int64=False))
+XeHP = register_target(Target("XeHP", 32))
 XeHPG = register_target(Target("XeHPG", 32, native_int64=False))
 XeHPC = register_target(Target("XeHPC", 64))
 Xe2 = register_target(Target("Xe2", 64))
+Xe3 = register_target(Target("Xe3", 64))
+Xe3p = register_target(Target("Xe3p", 64))
 DEFAULT_TARGET = Xe2

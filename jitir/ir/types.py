@@ -10,9 +10,9 @@ import attrs
 from jitir.errors import IRTypeError
 from jitir.limits import MAX_LANES
 
-TYPE_PATTERN = r"(?:[su](?:8|16|32|64)|b?f16|f32|f64|bool)(?:x[0-9]{1,9})?"
-_BITS = {"bool": 1, "ptr": 64, "f16": 16, "bf16": 16, "f32": 32, "f64": 64} | {
-    f"{sign}{bits}": bits for sign in "su" for bits in (8, 16, 32, 64)
+TYPE_PATTERN = r"(?:[su](?:4|8|16|32|64)|[hb]f8|b?f16|t?f32|f64|bool)(?:x[0-9]{1,9})?"
+_BITS = {"bool": 1, "ptr": 64, "hf8": 8, "bf8": 8, "f16": 16, "bf16": 16, "tf32": 32, "f32": 32, "f64": 64} | {
+    f"{sign}{bits}": bits for sign in "su" for bits in (4, 8, 16, 32, 64)
 }
 
 
@@ -94,6 +94,7 @@ bool_, ptr = type_of("bool"), type_of("ptr")
 s8, s16, s32, s64 = (type_of(f"s{bits}") for bits in (8, 16, 32, 64))
 u8, u16, u32, u64 = (type_of(f"u{bits}") for bits in (8, 16, 32, 64))
 f16, bf16, f32, f64 = (type_of(name) for name in ("f16", "bf16", "f32", "f64"))
+hf8, bf8, tf32, s4, u4 = (type_of(name) for name in ("hf8", "bf8", "tf32", "s4", "u4"))
 
 
 def common_lanes(*types: Type) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from typing import Any
 
 from jitir.ir.atomics import ATOMICS, atomic_operation
-from jitir.ir.expr import Buffer, Dim, Expr, Imm, Load, Ptr, Space, buffer_of, offset_of
+from jitir.ir.expr import Apply, Buffer, Dim, Expr, Imm, Load, Ptr, Space, buffer_of, offset_of
 from jitir.ir.intrinsics import intrinsic_named
 from jitir.ir.kernel import Kernel
 from jitir.ir.order import postorder
@@ -49,6 +49,10 @@ class Evaluator:
         return values[root]
 
     def _value(self, node: Expr, operands: list[Any]) -> Any:
+        if node.type.bits == 4:
+            raise GaveUp("4-bit integers are beyond the prover")
+        if isinstance(node, Apply) and (meaning := node.expanded()) is not node:
+            return self(meaning)
         if not node.children or node.children[0].type is not ptr:
             return computed(node, operands, self.require)
         pointer: Pointer = operands[0]
@@ -153,6 +157,8 @@ class Machine:
 
     def _store(self, stmt: Store) -> Iterable[Event]:
         pointer, type_ = self._values[stmt.buffer], stmt.type
+        if type_.bits == 4:
+            raise GaveUp("4-bit integers are beyond the prover")
         offsets = pointer.region(type_, self._evaluate(stmt.offset)[0], stmt.stride)
         value = spread(converted(self._evaluate(stmt.value), stmt.value.type, type_), type_.lanes)
         enabled = self._mask(stmt, type_.lanes)

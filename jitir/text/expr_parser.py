@@ -24,13 +24,13 @@ from jitir.ir.expr import (
     Unary,
     grid_var,
 )
-from jitir.ir.make import broadcast, lane, vector
+from jitir.ir.make import broadcast, byte_offset, lane, vector
 from jitir.ir.ops import TERNARY, Op
 from jitir.ir.types import TYPE_PATTERN, f32, parse_type, ptr, s32
-from jitir.text.syntax import FUNCTION_OPS
+from jitir.text.syntax import FUNCTION_OPS, unsupported
 
 _TOKEN = re.compile(
-    r"\(nil\)|[A-Za-z_$]\w*[(\[]?|[(),]|-?[0-9]\w*(?:\.\w*)?(?:(?<=e)[-+]\w+)?"
+    r"\(nil\)|[a-z]+[0-9x]+\.sat\(|[A-Za-z_$]\w*[(\[]?|[(),]|-?[0-9]\w*(?:\.\w*)?(?:(?<=e)[-+]\w+)?"
     rf"|\](?:\.{TYPE_PATTERN}(?:<[0-9]{{1,9}}>)?)?|\.\w+\(|@\w+(?:\[[\w, -]*\])?\("
     r"|<<|>>|[<>=!]=|&&|\|\||\S",
     re.ASCII,
@@ -38,7 +38,11 @@ _TOKEN = re.compile(
 _NUMBER = re.compile(r"(?:(-?\d{1,40})|0x([0-9a-f]{1,16})|(-?\d+(?:\.\d*)?(?:e[-+]?\d+)?))(?:_([a-z]+\d+))?")
 _TYPE = re.compile(TYPE_PATTERN)
 _LEVELS = ("||", "&&", "^", "== !=", "< <= > >=", "<< >>", "+ -", "* / %")
-_INFIX = {text: (level, Op(text)) for level, row in enumerate(_LEVELS, 1) for text in row.split()}
+_INFIX: dict[str, tuple[int, Any]] = {
+    text: (level, Op(text)) for level, row in enumerate(_LEVELS, 1) for text in row.split()
+}
+_INFIX["prelu"] = (len(_LEVELS), "prelu")
+_SPECIAL_FLOATS = ("inf", "nan")
 _NEGATE = (len(_LEVELS) + 1, Op.NEG)
 _THEN, _ELSE = (0, "?"), (0, ":")
 _NIL: Any = "(nil)"
@@ -81,7 +85,7 @@ def parse_exprs(text: str, scope: Mapping[str, Expr]) -> list[Expr | None]:
             outer.append((opener, items, waiting))
             opener, items, waiting, value = token, [value], [], None
         else:
-            value = _after_operand(token, value, waiting)
+            value = _after_operand(token, value, waiting, opener)
     if outer:
         raise ParseError(f"{opener!r} is not closed")
     if value is not None:
@@ -100,14 +104,16 @@ def parse_expr(text: str, scope: Mapping[str, Expr]) -> Expr:
     return items[0]
 
 
-def _after_operand(token: str, value: Any, waiting: list[tuple[Any, Any]]) -> Any:
+def _after_operand(token: str, value: Any, waiting: list[tuple[Any, Any]], opener: str) -> Any:
     if token == "?":
         waiting.append((_THEN, _reduced(waiting, value, 1)))
         return None
     if token == ":":
         value = _reduced(waiting, value, 0)
         if not waiting:
-            raise ParseError("':' has no '?' before it")
+            raise (
+                unsupported("a slice such as v[0:2]") if opener[-1:] == "[" else ParseError("':' has no '?' before it")
+            )
         waiting.append((_ELSE, (waiting.pop()[1], value)))
         return None
     if token[0] == "-":  # `a -1` is a subtraction.
@@ -125,6 +131,8 @@ def _reduced(waiting: list[tuple[Any, Any]], value: Any, level: int) -> Any:
             value = Unary(Op.NEG, value)
         elif operator is _ELSE:
             value = Select(left[0], left[1], value)
+        elif operator[1] == "prelu":
+            value = Apply("prelu", (left, value))
         else:
             value = Binary(operator[1], left, value)
     return value
@@ -142,6 +150,8 @@ def _literal(token: str) -> Any:
         return _NIL
     if token in ("true", "false"):
         return TRUE if token == "true" else FALSE
+    if token in _SPECIAL_FLOATS:
+        return Imm(float(token))
     match = _NUMBER.fullmatch(token)
     if not match:
         is_name = token[0].isalpha() or token[0] in "_$"
@@ -180,6 +190,8 @@ def _closed(opener: str, items: list[Any], closer: str, scope: Mapping[str, Expr
         function, _, options = name[1:].rstrip("]").partition("[")
         words = options.replace(",", " ").split()
         return Apply(function, items, [int(w) if re.fullmatch(r"-?\d{1,20}", w) else w for w in words])
+    if name in ("idiv", "imod"):
+        raise unsupported(f"{name}(), a division by a precomputed inverse")
     op = FUNCTION_OPS.get(name)
     wanted = 3 if op in TERNARY else 2 if op or name[0] == "." or name in ("size", "stride") else 1
     if len(items) != wanted:
@@ -189,7 +201,9 @@ def _closed(opener: str, items: list[Any], closer: str, scope: Mapping[str, Expr
     if name[0] == ".":
         type_, index = parse_type(name[1:]), items[1]
         plain = isinstance(index, Imm) and index.type is s32
-        return Load(type_, items[0], index.bits * type_.size if plain else index * type_.size)
+        return Load(type_, items[0], index.bits * type_.size if plain else byte_offset(index, type_.size))
+    if name.endswith(".sat"):
+        return Apply("sat", items, [str(parse_type(name.removesuffix(".sat")))])
     if _TYPE.fullmatch(name):
         return Cast(parse_type(name), items[0])
     if re.fullmatch(r"bcast[0-9]{1,9}", name) and items[0].type.lanes == 1:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
 from typing import Any
 
@@ -35,7 +35,7 @@ from jitir.ir.types import TYPE_PATTERN, parse_type, s32
 from jitir.ir.verify import verify
 from jitir.limits import MAX_BLOCK_NESTING
 from jitir.text.expr_parser import parse_expr, parse_exprs
-from jitir.text.syntax import FORMAT_VERSION, NAME, RESERVED_NAMES, space_by_name
+from jitir.text.syntax import FORMAT_VERSION, NAME, RESERVED_NAMES, space_by_name, unsupported
 
 Line = tuple[int, str]
 Ranges = dict[str, tuple[int | None, int | None]]
@@ -58,7 +58,7 @@ def _up_to(separator: str) -> str:
 _VERSION = _rule(rf"jitir~({_INT})")
 _KERNEL = _rule(r"(kernel|host)~(\w+) \{")
 _LET = _rule(rf"({NAME})\.({TYPE_PATTERN}){_ASSIGN}(.*)")
-_ALLOC = _rule(rf"alloc~({NAME})\[({_INT})\](?:\(mem_usage: [0-9]+\))?(?:~(reg|slm))?(?:~of~({TYPE_PATTERN}))?")
+_ALLOC = _rule(rf"alloc~({NAME})\[({_INT})\](?: \(mem_usage: [0-9]+\))?(?:~(reg|slm))?(?:~of~({TYPE_PATTERN}))?")
 _CALL = re.compile(rf"({CALL_NAME_PATTERN})\((.*)\)\s*({SUFFIX_PATTERN})?", re.ASCII).fullmatch
 _FOR = _rule(
     rf"for \( ({NAME})(?:\.({TYPE_PATTERN}))? ="
@@ -80,6 +80,8 @@ _PARAM = _rule(
 )
 _TARGET = _rule(r"target~(\w+)((?:~\w+=\w+)*)")
 _THREADS = _rule(rf"threads~({_INT}) , ({_INT}) , ({_INT})")
+_EXCUSED = _rule(r"excused~([\w, -]+)")
+_MUTABLE = re.compile(rf"{NAME}\.{TYPE_PATTERN}\.mut\b", re.ASCII).match
 _GRID = _rule(r"grid~(.*)")
 _ASSIGNMENT = re.compile(r"(?<![<>=!])=(?!=)")
 _MASK = re.compile(r",\s*mask\s*=(?!=)")
@@ -93,7 +95,7 @@ class _Block:
     loc: Location
     finish: Callable[..., Any]
     stmts: list[Any] = attrs.Factory(list)
-    shadowed: list[tuple[str, Expr | None]] = attrs.Factory(list)
+    shadowed: dict[str, Expr | None] = attrs.Factory(dict)  # What each name that it binds means outside.
     earlier_arms: tuple[Seq, ...] = ()
 
 
@@ -107,6 +109,7 @@ class KernelParser:
         self.params: list[Param] = []
         self.inputs: dict[str, Expr] = {}
         self.threads = (1, 1, 1)
+        self.excused: tuple[str, ...] = ()
         # Shapes and the grid may name a parameter that is declared after them.
         self.shapes: list[tuple[int, Location, str, str]] = []
         self.grid: tuple[Location, str] | None = None
@@ -130,7 +133,8 @@ class KernelParser:
                 shape_, strides_ = (self.exprs(text.replace("?", "(nil)")) for text in (shape, strides))
                 self.params[at] = attrs.evolve(self.params[at], shape=shape_, strides=strides_)
             self.loc, grid = self.grid or (self.blocks[0].loc, "")
-            kernel = Kernel(self.name, self.params, self.blocks[0].stmts, self.target, self.threads, self.exprs(grid))
+            body = self.blocks[0].stmts
+            kernel = Kernel(self.name, self.params, body, self.target, self.threads, self.exprs(grid), self.excused)
         except JitirError as error:
             raise ParseError(error.cause, self.loc) from None
         return kernel
@@ -149,7 +153,7 @@ class KernelParser:
     def bind(self, name: str, value: Expr) -> None:
         if name in RESERVED_NAMES:
             raise ParseError(f"{name} cannot be a name")
-        self.blocks[-1].shadowed.append((name, self.scope.get(name)))
+        self.blocks[-1].shadowed.setdefault(name, self.scope.get(name))
         self.scope[name] = value
 
     def open(self, kind: str, finish: Callable[..., Any]) -> None:
@@ -161,7 +165,7 @@ class KernelParser:
         if len(self.blocks) == 1:
             raise ParseError("'}' closes no block")
         block = self.blocks.pop()
-        for name, old in reversed(block.shadowed):
+        for name, old in block.shadowed.items():
             if old is None:
                 del self.scope[name]
             else:
@@ -200,6 +204,8 @@ class KernelParser:
                 self.open("case", lambda body: (None, body))
             else:
                 self.open("group", lambda body: StmtGroup(label, body, loc=loc))
+        elif re.match(r"while\s*\(", line):
+            raise unsupported("while")
         else:
             raise ParseError(f"expected a loop, a branch or a group, got {line[:60]!r}")
         return None
@@ -209,8 +215,13 @@ class KernelParser:
             return self.let(Var(match[1], parse_type(match[2])), match[3])
         if match := _ALLOC(line):
             return self.alloc(match)
-        if line.split(None, 1)[0] in ("param", "target", "threads", "grid", "view", "launch") or line[0] == "$":
+        if (
+            line.split(None, 1)[0] in ("param", "target", "threads", "grid", "excused", "view", "launch")
+            or line[0] == "$"
+        ):
             return self.jitir_line(line)
+        if _MUTABLE(line):
+            raise unsupported("a mutable variable, .mut")
         if match := _OPENS_BLOCK(line):
             raise ParseError(f"this {match[1]} must end with '{{', but it ends with {line[-20:]!r}")
         assignment = _ASSIGNMENT.search(line)
@@ -282,6 +293,8 @@ class KernelParser:
             self.threads = (int(match[1]), int(match[2]), int(match[3]))
         elif match := _GRID(line):
             self.grid = self.loc, match[1]
+        elif match := _EXCUSED(line):
+            self.excused = tuple(match[1].replace(",", " ").split())
         elif match := _LAUNCH(line):
             return Launch(match[1], self.exprs(match[2]), self.exprs(match[3]), loc=self.loc)
         elif match := _VIEW(line):
@@ -323,19 +336,22 @@ def _target(name: str, fields: dict[str, str]) -> Target:
     """A line that gives `grf` describes its machine in full; any other names a known one."""
     changes: dict[str, Any] = {}
     for key, value in fields.items():
-        if key in ("grf", "regs", "reserved") and re.fullmatch(_INT, value):
+        if key in ("grf", "regs", "reserved", "simd") and re.fullmatch(_INT, value):
             changes["grf_bytes" if key == "grf" else key] = int(value)
         elif key == "int64" and value in ("native", "emulated"):
             changes["native_int64"] = value == "native"
+        elif (key, value) == ("backend", "onednn"):
+            changes["onednn"] = True
         else:
-            raise ParseError(f"a target has grf=N, regs=N, reserved=N and int64=native|emulated, not {key}={value}")
+            known = "grf=N, regs=N, reserved=N, int64=native|emulated, backend=onednn and simd=N"
+            raise ParseError(f"a target has {known}, not {key}={value}")
     return Target(name, **changes) if "grf" in fields else attrs.evolve(target_named(name), **changes)
 
 
-def code_lines(lines: Iterable[Line]) -> list[Line]:
+def code_lines(lines: Iterable[Line]) -> Iterator[Line]:
     """The lines that hold code, without comments and outer white space."""
     stripped = ((number, line.partition("//")[0].strip()) for number, line in lines)
-    return [(number, line) for number, line in stripped if line]
+    return ((number, line) for number, line in stripped if line)
 
 
 def is_jitir_style(first_line: str) -> bool:
@@ -346,8 +362,8 @@ def parse_module(lines: list[Line], file: str) -> Module:
     """The code lines of a file in jitir's style."""
     number, first = lines[0]
     version = int(first.split()[1])
-    if version != FORMAT_VERSION:
-        cause = f"this is format {version}, but this jitir reads format {FORMAT_VERSION}"
+    if not 1 <= version <= FORMAT_VERSION:
+        cause = f"this is format {version}, but this jitir reads formats 1 to {FORMAT_VERSION}"
         raise ParseError(cause, Location(file, number))
     found: dict[str, list[Kernel]] = {"kernel": [], "host": []}
     parser, role = None, ""

@@ -1,4 +1,4 @@
-"""Prints nodes in jitir's style, which round-trips exactly, or in oneDNN's."""
+"""Prints nodes in jitir's style, which round-trips exactly."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from jitir.errors import EmitError, UsageError
+from jitir.errors import EmitError
 from jitir.ir.expr import (
     GRID_VARS,
     SHALLOW,
@@ -21,15 +21,13 @@ from jitir.ir.expr import (
     Ptr,
     Select,
     Shuffle,
-    Space,
     Symbol,
     Ternary,
     Unary,
     Var,
 )
 from jitir.ir.floats import float_to_bits
-from jitir.ir.kernel import Kernel, Module, Param, as_module
-from jitir.ir.ops import DIVISIONS, Op
+from jitir.ir.kernel import Kernel, Module, Param
 from jitir.ir.order import postorder
 from jitir.ir.stmt import (
     Alloc,
@@ -53,53 +51,48 @@ from jitir.limits import MAX_ONEDNN_LINE
 from jitir.text.names import choose_names
 from jitir.text.syntax import FORMAT_VERSION, FUNCTION_OPS, as_identifier, space_by_name
 
-STYLES = ("jitir", "onednn")
+Lines = list[tuple[str, Stmt | None]]  # Each with the statement that starts on it.
 _LONG_OPERAND = 1000  # Characters. A longer operand gets a name, which keeps a shared DAG small.
-_ONEDNN_SEND_ARGUMENTS = 7
 
 
-def to_text(program: Kernel | Module, style: str = "jitir") -> str:
-    return "\n".join(text for text, _ in to_lines(program, style)) + "\n"
+def module_to_text(module: Module) -> str:
+    return joined(module_lines(module))
 
 
-def to_lines(program: Kernel | Module, style: str = "jitir") -> list[tuple[str, Stmt | None]]:
-    """The lines of `to_text`, each with the statement that starts on it."""
-    if style not in STYLES:
-        raise UsageError(f"unknown style {style!r}; the choices are {', '.join(STYLES)}")
-    module = as_module(program)
-    if style == "onednn":
-        if len(module.kernels) != 1 or module.host:
-            raise EmitError("oneDNN's style holds one kernel and no host; pick a kernel")
-        return _OnednnPrinter().kernel(module.kernels[0])
-    lines: list[tuple[str, Stmt | None]] = [(f"jitir {FORMAT_VERSION}", None)]
+def joined(lines: Lines) -> str:
+    return "\n".join(text for text, _ in lines) + "\n"
+
+
+def module_lines(module: Module) -> Lines:
+    lines: Lines = [(f"jitir {FORMAT_VERSION}", None)]
     for kernel in module.kernels:
-        lines += _Printer().kernel(kernel)
-    return lines + (_Printer().kernel(module.host, "host") if module.host else [])
+        lines += Printer().kernel(kernel)
+    return lines + (Printer().kernel(module.host, "host") if module.host else [])
 
 
 def expr_to_text(expr: Expr) -> str:
-    printer = _Printer()
+    printer = Printer()
     printer.line(printer.expr(expr))
     return "\n".join(text for text, _ in printer.lines)
 
 
 def stmt_to_text(stmt: Stmt) -> str:
-    printer = _Printer()
+    printer = Printer()
     printer.name_symbols(free_vars(stmt), as_block(stmt))
     for inner in as_block(stmt).stmts:
         printer.stmt(inner)
     return "\n".join(text for text, _ in printer.lines)
 
 
-def _float_text(imm: Imm) -> str:
+def float_text(imm: Imm) -> str:
     """The fewest digits that give the same bits."""
     texts = (repr(float(f"{imm.value:.{digits}g}")) for digits in range(1, 18))
     return next(text for text in texts if float_to_bits(float(text), imm.type) == imm.bits)
 
 
-class _Printer:
+class Printer:
     def __init__(self) -> None:
-        self.lines: list[tuple[str, Stmt | None]] = []
+        self.lines: Lines = []
         self.indent = ""
         self.texts: dict[Expr, str] = {}
         self.local: list[Expr] = []  # Nodes whose text uses a `$` name, which ends with its block.
@@ -113,7 +106,7 @@ class _Printer:
         inputs = [symbol for symbol in inputs if symbol not in GRID_VARS]
         self.texts.update(choose_names(inputs, body, lambda symbol: as_identifier(symbol.name), lambda _: ""))
 
-    def kernel(self, kernel: Kernel, role: str = "kernel") -> list[tuple[str, Stmt | None]]:
+    def kernel(self, kernel: Kernel, role: str = "kernel") -> Lines:
         self.name_symbols([param.symbol for param in kernel.params], kernel.body)
         self.line(f"{role} {kernel.name} {{")
         self.indent, self.in_body = "  ", False
@@ -121,7 +114,11 @@ class _Printer:
         self.line(
             f"target {target.name} grf={target.grf_bytes} regs={target.regs} reserved={target.reserved} "
             f"int64={'native' if target.native_int64 else 'emulated'}"
+            + " backend=onednn" * target.onednn
+            + f" simd={target.simd}" * bool(target.simd)
         )
+        if kernel.excused:
+            self.line(f"excused {', '.join(kernel.excused)}")
         for param in kernel.params:
             self.line(self.param(param))
         if kernel.threads != (1, 1, 1):
@@ -217,7 +214,12 @@ class _Printer:
         return ", ".join([missing if expr is None else self.expr(expr) for expr in exprs])
 
     def place(self, buffer: str, offset: Expr, offset_text: str, type_: Type, stride: int) -> str:
-        if isinstance(offset, Imm) and offset.type is s32 and stride * 8 == type_.bits and not offset.bits % type_.size:
+        if (
+            isinstance(offset, Imm)
+            and offset.type is s32
+            and stride == type_.bits // 8
+            and not offset.bits % type_.size
+        ):
             return f"{buffer}.{type_}({offset.bits // type_.size})"
         return f"{buffer}[{offset_text}].{type_}<{stride}>"
 
@@ -275,7 +277,7 @@ class _Printer:
             return str(imm.bits) if Imm(imm.bits) is imm else self.typed(str(imm.bits), imm)
         if not math.isfinite(imm.value):
             return self.typed(f"{imm.bits:#x}", imm)
-        return _float_text(imm) if imm.type is f32 else self.typed(_float_text(imm), imm)
+        return float_text(imm) if imm.type is f32 else self.typed(float_text(imm), imm)
 
     def typed(self, text: str, imm: Imm) -> str:
         return f"{text}_{imm.type}"
@@ -292,95 +294,3 @@ class _Printer:
 
     def general_shuffle(self, node: Shuffle, parts: Any) -> str:
         return f"shuffle({', '.join(parts)}; {', '.join(map(str, node.indices))})"
-
-
-def _refuse(what: str) -> EmitError:
-    return EmitError(f"oneDNN's style cannot express {what}; use jitir's style")
-
-
-def _onednn_name(symbol: Symbol) -> str:
-    """In oneDNN's text a buffer's name says whether it is SLM."""
-    name = as_identifier(symbol.name)
-    if not isinstance(symbol, Buffer) or (symbol.space is Space.SLM) == (space_by_name(name) is Space.SLM):
-        return name
-    return f"{name}_slm" if symbol.space is Space.SLM else f"{name}_"
-
-
-class _OnednnPrinter(_Printer):
-    def kernel(self, kernel: Kernel, role: str = "kernel") -> list[tuple[str, Stmt | None]]:
-        from jitir.analysis.ranges import Ranges
-
-        inputs = [param.symbol for param in kernel.params] + [s for s in free_vars(kernel) if s in GRID_VARS]
-        self.texts.update(
-            choose_names(
-                inputs,
-                kernel.body,
-                _onednn_name,
-                lambda symbol: "_slm" if isinstance(symbol, Buffer) and symbol.space is Space.SLM else "",
-            )
-        )
-        self.line(f"Exec config: {kernel.target.name}, regs: {kernel.target.regs}")
-        for symbol in inputs:
-            self.line(
-                self.alloc(symbol) if isinstance(symbol, Buffer) else f"{self.expr(symbol)}.{symbol.type} = (nil)"
-            )
-        for stmt in kernel.body.stmts:
-            self.stmt(stmt)
-        self.line("")
-        self.line("relations:")
-        ranges = Ranges(kernel)
-        for symbol in inputs:
-            name, (lo, hi, _) = self.expr(symbol), ranges.of(symbol)
-            if symbol.type.is_int:
-                self.line(f"\t{name}: ({name} >= {lo}), ({name} <= {hi})")
-        return self.lines
-
-    def head(self, stmt: Stmt) -> str:
-        if isinstance(stmt, Switch | View | Launch):
-            raise _refuse(f"a {type(stmt).__name__.lower()}")
-        if isinstance(stmt, For) and stmt.var.type is not s32:
-            raise _refuse(f"a loop that counts in {stmt.var.type}")
-        return super().head(stmt)
-
-    def send_args(self, send: Send) -> tuple[Expr | None, ...]:
-        args = super().send_args(send)
-        return args + (None,) * (_ONEDNN_SEND_ARGUMENTS - len(args)) * bool(send.message.type)
-
-    def alloc(self, buffer: Buffer) -> str:
-        return f"alloc {self.expr(buffer)}[{buffer.size}]"
-
-    def place(self, buffer: str, offset: Expr, offset_text: str, type_: Type, stride: int) -> str:
-        if not isinstance(offset, Imm):
-            raise _refuse("an offset that is not constant")
-        return super().place(buffer, Imm(offset.bits), str(offset.bits), type_, stride)
-
-    def shorten(self, node: Expr) -> None:
-        if len(self.texts[node]) > MAX_ONEDNN_LINE:
-            raise _refuse(f"an expression of more than {MAX_ONEDNN_LINE} characters")
-
-    def spell(self, node: Any, parts: Any) -> str:
-        if isinstance(node, Dim | Apply):
-            raise _refuse(f"{node.kind}()" if isinstance(node, Dim) else f"@{node.name}")
-        if isinstance(node, Binary) and node.op in DIVISIONS and node.type.is_int and node.type.bits == 64:
-            raise _refuse(f"a 64-bit {'remainder' if node.op is Op.MOD else 'division'}")
-        if isinstance(node, Ptr):
-            if not isinstance(node.offset, Imm):
-                raise _refuse("an offset that is not constant")
-            parts = parts[0], str(node.offset.bits)
-        return super().spell(node, parts)
-
-    def typed(self, text: str, imm: Imm) -> str:
-        if not imm.type.is_float:
-            return f"{imm.type}({imm.bits if imm.bits < 1 << 63 else imm.bits - (1 << 64)})"
-        if not math.isfinite(imm.value) or Imm(imm.value, f32).value != imm.value:
-            raise _refuse(f"the {imm.type} constant {imm.value}")
-        return f"{imm.type}({_float_text(Imm(imm.value, f32))})"
-
-    def general_shuffle(self, node: Shuffle, parts: Any) -> str:
-        items = []
-        for part, lane in node.sources():
-            if part.type.lanes > 1 and not isinstance(part, Var):
-                raise _refuse("a shuffle of a vector that is not a variable")
-            item = self.texts[part] if part.type.lanes == 1 else f"{self.texts[part]}[{lane}]"
-            items.append(item if part.type.elem is node.type.elem else f"{node.type.elem}({item})")
-        return items[0] if len(items) == 1 else f"({', '.join(items)})"

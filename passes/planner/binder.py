@@ -187,7 +187,9 @@ class Binder:
 
     def _choose(self, node: Expr, use: _Uses, allowed: set[Expr] | None) -> Binding | None:
         policy, context = self.policy, self.context
-        if node.summary & LOADS or node.type is ptr or self.outline.data.is_data(node):
+        if node.summary & LOADS or node.type is ptr or self.outline.data.is_pinned(node):
+            return None
+        if node.type.is_bool and self.outline.kernel.target.onednn:
             return None
         if not use.essential and (
             (allowed is not None and node not in allowed) or (policy.allows and not policy.allows(node))

@@ -14,7 +14,7 @@ import jitir
 from jitir import bf16, f32, s8, s32, u8
 from jitir.backends.runtime.host import compiler_defines
 from jitir.backends.x86 import native_macros
-from jitir.interp.operators import bf16_bits
+from jitir.interp.operators import to_stored
 from jitir.ir.dots import group_size
 from jitir.ir.kernel import Kernel
 from jitir.ir.types import Type
@@ -54,7 +54,7 @@ def operands(left: Type, right: Type, size: int) -> tuple[Any, Any, Any]:
     """`a` and `b` as the kernel takes them, and their product. Whole numbers keep that exact in every order."""
     rng = np.random.default_rng(0)
     a, b = (rng.integers(*((-8, 9) if t is bf16 else (t.lo, t.hi + 1)), (size, size)) for t in (left, right))
-    stored = [bf16_bits(x) if t is bf16 else x.astype("ui"[t.signed] + "1") for x, t in ((a, left), (b, right))]
+    stored = [to_stored(x, t) if t is bf16 else x.astype("ui"[t.signed] + "1") for x, t in ((a, left), (b, right))]
     exact = (a.astype(np.float64) @ b).astype(np.float32 if left is bf16 else np.int32)
     return stored[0], packed(stored[1], group_size(right)), exact
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import json
 
+from jitir.files import STYLES, to_text
 from jitir.ir.kernel import Module
-from jitir.text.printer import STYLES, to_text
 from jitir.tools.options import add_input_options, add_pass_options, load_module, only_kernel, pass_options
 from jitir.tools.output import check_destination, write_output
 from jitir.tools.report import explain

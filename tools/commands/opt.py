@@ -7,9 +7,9 @@ import sys
 
 from jitir.analysis.measure import Measured
 from jitir.errors import UsageError
+from jitir.files import STYLES, to_text
 from jitir.ir.kernel import Kernel, Module
 from jitir.passes import Pass, as_pipeline, optimize
-from jitir.text.printer import STYLES, to_text
 from jitir.tools.commands.check import add_check_options, report_check
 from jitir.tools.commands.prove import add_proof_options, report_proof
 from jitir.tools.options import add_input_options, add_pass_options, load_module, load_user_code, pass_options

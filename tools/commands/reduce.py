@@ -10,8 +10,8 @@ from pathlib import Path
 import attrs
 
 from jitir.errors import Location, UsageError
+from jitir.files import STYLES, to_text
 from jitir.interp.check import CHECK_STEPS, SAMPLES
-from jitir.text.printer import STYLES, to_text
 from jitir.tools.fuzz.cases import Case, case_text, checked_options, read_case, replay_command, steps_of
 from jitir.tools.fuzz.external import CommandTest
 from jitir.tools.fuzz.judge import SECONDS_PER_PASS, Judge

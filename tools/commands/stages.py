@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from jitir.text.parser import code_lines
-from jitir.text.reader import stages
+from jitir.files import stages
 from jitir.tools.options import add_input_options
 
 
@@ -22,6 +21,6 @@ def run(args: argparse.Namespace) -> int:
         print(f"kernel {number}: {target.name}, {target.regs} registers")
         width = max(len(stage.name) for stage in kernel)
         for stage in kernel:
-            size = f"{len(code_lines(stage.code))} lines" if stage.whole else "cut off"
+            size = f"{stage.size} lines" if stage.whole else "cut off"
             print(f"  {stage.name:{width}}  at line {stage.line}, {size}")
     return 0

@@ -14,13 +14,12 @@ from typing import Any
 import attrs
 
 from jitir.errors import Location, ParseError, UsageError
+from jitir.files import read_lines, to_text
 from jitir.interp.samples import Sample
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.walk import statements
 from jitir.passes import PASSES, Context, Pass, as_pipeline
 from jitir.passes.registry import PassLike
-from jitir.text.printer import to_text
-from jitir.text.reader import read_lines
 
 CASE_VERSION = 1
 _FIRST_LINE = re.compile(r"//\s*jitir case ([0-9]{1,9})")

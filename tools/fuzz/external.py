@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from jitir.errors import EmitError
-from jitir.text.printer import to_text
+from jitir.files import to_text
 from jitir.tools.fuzz.cases import Case
 
 _KERNEL, _PASSES = "{}", "{passes}"

@@ -10,6 +10,7 @@ from typing import Any
 import attrs
 
 from jitir.errors import JitirError
+from jitir.files import parse_all, to_text
 from jitir.ir.expr import Expr, Imm, Var
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.order import postorder
@@ -17,8 +18,6 @@ from jitir.ir.stmt import Alloc, Let, Stmt, View
 from jitir.ir.target import DEFAULT_TARGET
 from jitir.ir.verify import verify
 from jitir.ir.walk import free_vars, statements, substitute
-from jitir.text.printer import to_text
-from jitir.text.reader import parse_all
 from jitir.tools.fuzz import edits
 from jitir.tools.fuzz.cases import Case, kernels_of
 from jitir.tools.fuzz.judge import Finding, Judge

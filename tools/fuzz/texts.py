@@ -7,11 +7,10 @@ import re
 from contextlib import suppress
 
 from jitir.errors import EmitError, JitirError
+from jitir.files import STYLES, parse_all, to_text
 from jitir.ir.compare import same
 from jitir.ir.kernel import Module
 from jitir.ir.verify import verify
-from jitir.text.printer import STYLES, to_text
-from jitir.text.reader import parse_all
 from jitir.tools.fuzz.judge import Finding, OutOfTime, Tally, cpu_limit, crash
 
 PARSER = "parser"

@@ -16,11 +16,11 @@ import attrs
 
 from jitir.analysis.measure import Measured
 from jitir.errors import JitirError, UsageError
+from jitir.files import FilePath, read_module
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.target import DEFAULT_TARGET, Target
 from jitir.passes import PASSES, as_pass, optimize
 from jitir.passes.registry import PassLike
-from jitir.text.reader import FilePath, read_module
 from jitir.tools.parallel import as_finished, open_executor, progress_bar
 from jitir.tools.report.peak import regs_needed
 from jitir.tools.report.pipelines import known_options, options_for

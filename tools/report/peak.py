@@ -9,14 +9,13 @@ from jitir.analysis.cost import CostModel
 from jitir.analysis.measure import Measured
 from jitir.analysis.registers import live_pressure, live_ranges
 from jitir.errors import JitirError, Location, ParseError
+from jitir.files import FilePath, stages, to_lines
 from jitir.ir.expr import Buffer
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Stmt
 from jitir.ir.target import Target
 from jitir.ir.verify import verify
 from jitir.text.names import choose_names
-from jitir.text.printer import to_lines
-from jitir.text.reader import FilePath, stages
 from jitir.text.syntax import as_identifier
 from jitir.tools.report.breakdown import LoopCost, by_kind, by_loop, header_buffers, line_of
 from jitir.tools.report.table import Cell, Table, figure, percent, shortened

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jitir.errors import UsageError
-from jitir.text.reader import FilePath
+from jitir.files import FilePath
 from jitir.tools.output import write_output
 from jitir.tools.report.budgets import OK, OVER, Sweep, SweepRow
 

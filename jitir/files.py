@@ -1,20 +1,25 @@
-"""Reads kernels from files and strings, in either style."""
+"""Reads and prints kernels, in either style."""
 
 from __future__ import annotations
 
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain
 from typing import TypeVar
 
-from jitir.errors import Location, ParseError
-from jitir.ir.kernel import Kernel, Module
+from jitir.errors import EmitError, Location, ParseError, UsageError
+from jitir.ir.kernel import Kernel, Module, as_module
 from jitir.ir.target import Target
 from jitir.limits import MAX_FILE_BYTES
-from jitir.text.onednn import Stage, find_stages
+from jitir.onednn.logs import Stage, find_stages
+from jitir.onednn.printer import onednn_lines
 from jitir.text.parser import Line, code_lines, is_jitir_style, parse_module
+from jitir.text.printer import Lines, joined, module_lines
 
 _Item = TypeVar("_Item")
+STYLES = ("jitir", "onednn")
 FilePath = str | os.PathLike[str]
 
 
@@ -51,46 +56,61 @@ def parse(text: str, file: str = "<text>") -> Kernel:
 
 def parse_all(text: str, file: str = "<text>") -> Module:
     """Like `read_module`, for a string."""
-    return _module(_numbered(io.StringIO(text, newline=None).read()), file, None, None, None)
+    return _module(_numbered(io.StringIO(text, newline=None)), file, None, None, None)
 
 
 def stages(path: FilePath) -> list[list[Stage]]:
     """For each kernel of a oneDNN log, its stages in order."""
-    lines = read_lines(path)
-    if _has_version(lines):
+    is_jitir, lines = _peek(read_lines(path))
+    if is_jitir:
         raise ParseError("this is jitir's own text, which has no stages", Location(str(path), 0))
-    return _found_stages(lines, str(path))
+    return find_stages(lines, str(path))
 
 
-def _numbered(text: str) -> list[Line]:
-    return list(enumerate(text.split("\n"), 1))
+def to_text(program: Kernel | Module, style: str = "jitir") -> str:
+    return joined(to_lines(program, style))
 
 
-def read_lines(path: FilePath) -> list[Line]:
+def to_lines(program: Kernel | Module, style: str = "jitir") -> Lines:
+    """The lines of `to_text`, each with the statement that starts on it."""
+    if style not in STYLES:
+        raise UsageError(f"unknown style {style!r}; the choices are {', '.join(STYLES)}")
+    module = as_module(program)
+    if style == "jitir":
+        return module_lines(module)
+    if len(module.kernels) != 1 or module.host:
+        raise EmitError("oneDNN's style holds one kernel and no host; pick a kernel")
+    return onednn_lines(module.kernels[0])
+
+
+def _numbered(lines: Iterable[str]) -> Iterator[Line]:
+    return ((number, line) for number, line in enumerate(lines, 1) if not line.isspace())
+
+
+def read_lines(path: FilePath) -> Iterator[Line]:
+    """The lines that are not blank, one at a time, since a log can be large."""
+    size = 0
     try:
         # Other programs write into a log too. A bad byte in a kernel's own line fails as that line.
         with open(path, encoding="utf-8-sig", errors="replace") as file:
-            text = file.read(MAX_FILE_BYTES + 1)
+            for number, line in _numbered(iter(partial(file.readline, MAX_FILE_BYTES + 1), "")):
+                if not size and "\0" in line[:100]:
+                    raise ParseError("it is not UTF-8 text", Location(str(path), 1))
+                size += len(line)
+                if size > MAX_FILE_BYTES:
+                    cause = f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MiB"
+                    raise ParseError(cause, Location(str(path), 0))
+                yield number, line
     except OSError as error:
         raise ParseError(f"cannot read it: {error.strerror}", Location(str(path), 0)) from None
-    if len(text) > MAX_FILE_BYTES:
-        raise ParseError(f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MiB", Location(str(path), 0))
-    if "\0" in text[:100]:
-        raise ParseError("it is not UTF-8 text", Location(str(path), 1))
-    return _numbered(text)
 
 
-def _has_version(lines: list[Line]) -> bool:
-    first = next((code for line in lines if (code := code_lines([line]))), None)
-    return first is not None and is_jitir_style(first[0][1])
-
-
-def _found_stages(lines: list[Line], file: str) -> list[list[Stage]]:
-    kernels = find_stages(lines, file)
-    if not kernels:
-        cause = "the log holds no kernel; oneDNN prints them under ONEDNN_VERBOSE=debuginfo=200"
-        raise ParseError(cause, Location(file, 0))
-    return kernels
+def _peek(lines: Iterator[Line]) -> tuple[bool, Iterator[Line]]:
+    """Whether the lines are in jitir's style, and the lines from the first that holds code."""
+    for line in lines:
+        for _, code in code_lines([line]):
+            return is_jitir_style(code), chain([line], lines)
+    return False, lines
 
 
 def _pick(kernels: Sequence[_Item], number: int | None, file: str) -> _Item:
@@ -99,13 +119,16 @@ def _pick(kernels: Sequence[_Item], number: int | None, file: str) -> _Item:
     return kernels[-1 if number is None else number - 1]
 
 
-def _module(lines: list[Line], file: str, kernel: int | None, after: str | None, target: Target | str | None) -> Module:
-    if _has_version(lines):
+def _module(
+    lines: Iterator[Line], file: str, kernel: int | None, after: str | None, target: Target | str | None
+) -> Module:
+    is_jitir, lines = _peek(lines)
+    if is_jitir:
         if after is not None:
             raise ParseError("this is jitir's own text, which has no stages to pick from", Location(file, 0))
-        module = parse_module(code_lines(lines), file)
+        module = parse_module(list(code_lines(lines)), file)
         return module if kernel is None else Module([_pick(module.kernels, kernel, file)])
-    options = _pick(_found_stages(lines, file), kernel, file)
+    options = _pick(find_stages(lines, file), kernel, file)
     if after is None:
         stage = next((stage for stage in reversed(options) if stage.whole), options[-1])
         return Module([stage.parse(target)])

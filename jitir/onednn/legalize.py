@@ -1,0 +1,161 @@
+"""The legaliser: rewrites a kernel into forms that oneDNN's back end compiles, and that mean the same there.
+
+It asks the verifier which rule a node breaks, applies the repair for that rule, and asks again.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+import attrs
+
+from jitir.analysis.outline import Outline
+from jitir.ir.expr import SHALLOW, Cast, Expr, Imm, Load, Ptr, Var
+from jitir.ir.kernel import Kernel
+from jitir.ir.ops import packed_type
+from jitir.ir.order import postorder
+from jitir.ir.stmt import For, Let, Seq, Stmt, Store
+from jitir.ir.types import u32
+from jitir.ir.walk import let_value, substitute
+from jitir.onednn.code import Code, NoLegalForm
+from jitir.onednn.meaning import meaning, spelling
+from jitir.onednn.operands import Operands
+from jitir.onednn.repairs import REPAIRS
+from jitir.onednn.rules import Violation, disturbed_aliases, violations
+
+_ROUNDS = 4  # A repair can leave an alias behind, and copying that may need a repair.
+_DEEPEST = 60  # Repairs within repairs.
+
+
+def unexcused(kernel: Kernel | Outline) -> list[Violation]:
+    excused = (kernel.kernel if isinstance(kernel, Outline) else kernel).excused
+    return [violation for violation in violations(kernel) if violation.rule not in excused]
+
+
+def legalized(kernel: Kernel, outline: Outline | None = None) -> Kernel:
+    """The kernel itself if it is legal. A form for which there is no legal one stays, and `unexcused` finds it."""
+    for _ in range(_ROUNDS):
+        outline = outline or Outline(kernel)
+        if not unexcused(outline):
+            break
+        kernel, before, outline = kernel.with_body(_Legalizer(outline).block(kernel.body)), kernel, None
+        if kernel is before:
+            break
+    return kernel
+
+
+class _Legalizer:
+    def __init__(self, outline: Outline) -> None:
+        self.code = Code(outline, self.statement)
+        self.rules, self.excused = self.code.rules, outline.kernel.excused
+        self._out: list[Stmt] = []
+        self._legal: set[Expr] = set()
+        self._repaired: dict[Expr, Expr] = {}  # For one statement, since these may name its temporaries.
+        self._unpacked: dict[Expr, Expr] = {}  # What stands for each let of a mask.
+        self._depth = 0
+        aliases = Operands()
+        for place in outline.places:
+            if isinstance(place.stmt, Let):
+                aliases.define(place.stmt)
+        self._aliases = {stmt.var for stmt in disturbed_aliases(outline, aliases) if "alias" not in self.excused}
+
+    def block(self, body: Seq) -> Seq:
+        outer, self._out = self._out, []
+        for stmt in body.stmts:
+            self.code.loc = stmt.loc or self.code.loc
+            self.statement(stmt)
+        stmts, self._out = self._out, outer
+        is_same = len(stmts) == len(body.stmts) and all(new is old for new, old in zip(stmts, body.stmts))
+        return body if is_same else Seq(stmts)
+
+    def statement(self, stmt: Any) -> None:
+        outer, self._repaired = self._repaired, {}
+        if isinstance(stmt, Let | For) and stmt.var in self._aliases:
+            self._aliases.remove(stmt.var)
+            stmt = stmt.with_exprs(
+                [self.code.copied(e) if self.rules.of(e).alias_of is not None else e for e in stmt.exprs]
+            )
+        if isinstance(stmt, Let) and stmt.var.type.is_bool and stmt.var.type.lanes <= u32.bits:
+            stmt = stmt if "mask-let" in self.excused else self._packed(stmt)
+        # A store is split before its value is looked at, which could only be done lane by lane.
+        repaired = self._repair(stmt, ["span"]) if isinstance(stmt, Store) and self._is_too_long(stmt) else stmt
+        if repaired is stmt:
+            skipped = 2 * isinstance(stmt, Store)
+            stmt = stmt.with_exprs([*stmt.exprs[:skipped], *map(self.expr, stmt.exprs[skipped:])])
+            repaired = self._repair(stmt, self.rules.of_stmt(stmt))
+        if repaired is stmt:
+            self._add(stmt)
+        else:
+            self._depth += 1
+            for each in Seq([repaired]).stmts:
+                self.statement(each if each.loc else attrs.evolve(each, loc=self.code.loc))
+            self._depth -= 1
+        self._repaired = outer
+
+    def _is_too_long(self, store: Store) -> bool:
+        return not self._unpacked and "span" in self.rules.of_stmt(store)
+
+    def _add(self, stmt: Stmt) -> None:
+        if isinstance(stmt, Let | For):
+            self.code.ranges.define(stmt)
+        if isinstance(stmt, Let):
+            self.rules.operands.define(stmt)
+            self.rules.data.define(stmt.var, stmt.value)
+        depth, self._depth = self._depth, 0
+        new = stmt.with_blocks([self.block(body) for body in stmt.blocks])
+        self._depth = depth
+        self._out.append(new)
+
+    def _packed(self, let: Let) -> Let:
+        bits = Var(let.var.name, packed_type(let.var.type.lanes))
+        self._unpacked[let.var] = Cast(let.var.type, bits)
+        return attrs.evolve(let, var=bits, value=Cast(bits.type, let_value(let)))
+
+    def expr(self, node: Expr) -> Expr:
+        if node in self._legal or not node.children:
+            return self._unpacked.get(node, node)
+        if node.depth > SHALLOW:
+            for inner in postorder(node.children, self._legal):
+                if inner.depth % (SHALLOW // 4) == 0 and meaning(inner) is inner and inner not in self._repaired:
+                    self._legalize(inner)
+        return self._repaired[node] if node in self._repaired else self._legalize(node)
+
+    def _legalize(self, node: Any) -> Expr:
+        spelled, new = spelling(node), node
+        if isinstance(node, Ptr) and not isinstance(node.offset, Imm):
+            with suppress(NoLegalForm):
+                new = Ptr(node.buffer, self.code.folded(node.offset))
+        elif not isinstance(node, Load | Ptr):
+            operands = tuple([self._repaired[e] if e in self._repaired else self.expr(e) for e in spelled.children])
+            if operands != spelled.children:
+                new = (
+                    node.with_children(operands)
+                    if spelled is node
+                    else substitute(node, dict(zip(spelled.children, operands)))
+                )
+        if spelling(new).children != spelled.children and not all(map(self._is_done, spelling(new).children)):
+            new = self._legalize(new) if not isinstance(new, Ptr) else new
+        elif (repaired := self._repair(new, self.rules.of_expr(new))) is not new:
+            self._depth += 1
+            new = self.expr(repaired)
+            self._depth -= 1
+        if new is node:
+            self._legal.add(node)
+        self._repaired[node] = self._repaired[new] = new
+        return new  # type: ignore[no-any-return]
+
+    def _is_done(self, node: Expr) -> bool:
+        return not node.children or node in self._legal or self._repaired.get(node) is node
+
+    def _repair(self, node: Any, broken: list[str]) -> Any:
+        rule = next((rule for rule in broken if rule not in self.excused and rule in REPAIRS), None)
+        if rule is None or self._depth > _DEEPEST:
+            return node
+        spelled = node if isinstance(node, Stmt) else spelling(node)
+        try:
+            if spelled is node:
+                return REPAIRS[rule](self.code, node)
+            return Cast(node.type, self.code.register(node.a))  # Apart from its cast, it is judged as jitir means it.
+        except NoLegalForm:
+            return node
