@@ -67,6 +67,15 @@ def stages(path: FilePath) -> list[list[Stage]]:
     return find_stages(lines, str(path))
 
 
+def contents(path: FilePath) -> tuple[int, int]:
+    """How many kernels a file holds, and the most stages that one has. jitir's own text has none."""
+    is_jitir, lines = _peek(read_lines(path))
+    if is_jitir:
+        return len(parse_module(list(code_lines(lines)), str(path)).kernels), 0
+    kernels = find_stages(lines, str(path))
+    return len(kernels), max(map(len, kernels))
+
+
 def to_text(program: Kernel | Module, style: str = "jitir") -> str:
     return joined(to_lines(program, style))
 

@@ -57,6 +57,8 @@ def rematerialize(kernel: Kernel, context: Context) -> Kernel:
 class _Inliner(Mutator):
     """Puts values in place of their variables, and operands in the order in which they were first seen."""
 
+    shares_answers = True
+
     def __init__(self, outline: Outline) -> None:
         self.data, self.ranges = outline.data, outline.ranges
         self.names: dict[Expr, str] = {}

@@ -46,6 +46,8 @@ def _dots(shape: Contraction, acc: Expr, a: Expr, b: Expr) -> Expr:
 
 
 class _Lowerer(Mutator):
+    shares_answers = True
+
     def __init__(self, context: Context) -> None:
         self.context = context
         self.loc: Location | None = None

@@ -15,6 +15,8 @@ from jitir.passes.base import Context, define_pass
 
 
 class _Lowerer(Mutator):
+    shares_answers = True
+
     def visit_send(self, send: Send) -> Stmt:
         if send.header is not None or send.message.type is None:
             return send

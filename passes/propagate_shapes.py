@@ -7,6 +7,7 @@ from jitir.ir.expr import Dim, Expr, cast
 from jitir.ir.kernel import Kernel, Module, Param
 from jitir.ir.order import postorder
 from jitir.ir.shapes import dims_of
+from jitir.ir.stmt import as_block
 from jitir.ir.types import s32
 from jitir.ir.walk import statements, substitute
 from jitir.passes.base import Context, define_pass
@@ -43,7 +44,7 @@ def _shared(kernel: Kernel, launches: Launches, context: Context) -> Kernel:
         else:
             reason, replacements[dim] = f"it is {match!r} at every launch", match
         context.remark("share", repr(dim), match is not dim, reason=f"in {kernel.name}, {reason}")
-    return substitute(kernel, replacements) if replacements else kernel
+    return kernel.with_body(as_block(substitute(kernel.body, replacements)))
 
 
 def _values_at_launches(kernel: Kernel, params: dict[Expr, Param], launches: Launches) -> dict[Dim, object]:

@@ -51,6 +51,8 @@ def _lanes_agree(cond: Expr) -> bool:
 
 
 class _Unswitcher(Mutator):
+    shares_answers = True
+
     def __init__(self, ranges: Ranges, context: Context) -> None:
         self.ranges, self.context = ranges, context
 

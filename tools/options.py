@@ -7,10 +7,13 @@ import os
 import sys
 from typing import Any
 
+import attrs
+
 from jitir.errors import UsageError
-from jitir.files import read_module
+from jitir.files import contents, read_module
 from jitir.ir.kernel import Kernel, Module
 from jitir.plugins import user_code
+from jitir.tools.output import check_destination
 
 
 def add_input_options(parser: argparse.ArgumentParser, regs: bool = True) -> None:
@@ -78,6 +81,30 @@ def load_module(path: str, args: argparse.Namespace) -> Module:
     return read_module(path, args.kernel, args.after, target=args.target, regs=args.regs, reserved=args.reserved)
 
 
+def load_pair(args: argparse.Namespace) -> tuple[Module, Module]:
+    """Two files to compare. `--kernel` and `--after` apply to each that has several kernels or stages."""
+    load_user_code(args)
+    paths = args.first, args.second
+    sizes = [contents(path) for path in paths] if (args.kernel, args.after) != (None, None) else [(1, 1)] * 2
+    modules = []
+    for path, (kernels, stages), (other_kernels, other_stages) in zip(paths, sizes, sizes[::-1]):
+        kernel = None if kernels == 1 < other_kernels else args.kernel
+        after = None if stages <= 1 < other_stages else args.after
+        modules.append(read_module(path, kernel, after, target=args.target, regs=args.regs, reserved=args.reserved))
+    return modules[0], modules[1]
+
+
+def check_kernel_destination(args: argparse.Namespace) -> None:
+    """A file may be replaced by its own result, unless that would lose a part of it. That of oneDNN's text
+    would lose its other stages, or the rest of its log."""
+    check_destination(args.output)
+    if args.output is not None and os.path.realpath(args.output) == os.path.realpath(args.file):
+        load_user_code(args)
+        _, stages = contents(args.file)
+        is_whole = args.kernel is None and args.emit == "jitir" and stages == 0
+        check_destination(args.output, [] if is_whole else [args.file])
+
+
 def load_kernel(path: str, args: argparse.Namespace) -> Kernel:
     return only_kernel(load_module(path, args), path)
 
@@ -87,3 +114,12 @@ def only_kernel(module: Module, path: str) -> Kernel:
     if len(kernels) > 1:
         raise UsageError(f"{path} holds {len(kernels)} kernels; pick one with --kernel N")
     return kernels[0]
+
+
+def for_style(module: Module, style: str) -> Module:
+    """Kernels that are to be printed for oneDNN are optimised in its forms."""
+    if style != "onednn":
+        return module
+    return Module(
+        [kernel.with_target(attrs.evolve(kernel.target, onednn=True)) for kernel in module.kernels], module.host
+    )

@@ -8,13 +8,13 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ProcessPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from multiprocessing.connection import Connection, wait
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from jitir.errors import UsageError
+from jitir.errors import JitirError, UsageError
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -128,8 +128,16 @@ def _dask_cluster(address: str) -> Iterator[Executor]:
     except (OSError, ValueError, TypeError) as error:
         raise UsageError(f"cannot reach a Dask scheduler at {address}: {error}") from None
     try:
+        try:
+            client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
+        except TimeoutError:
+            raise UsageError(f"the Dask scheduler at {address} has had no worker for {_CONNECT_SECONDS} s") from None
         executor = client.get_executor(pure=False)
         yield executor
         executor.shutdown()
+    except Exception as error:
+        if client.status == "running" and not isinstance(error, CancelledError):
+            raise
+        raise JitirError(f"the Dask scheduler at {address} has gone") from None
     finally:
         client.close()  # The cluster goes on, and forgets this client's tasks.

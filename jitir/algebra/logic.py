@@ -5,6 +5,8 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any
 
+from jitir.algebra.loading import load_sympy
+
 # An atom's number, or ("not", f), ("and", f, ...) or ("or", f, ...). An empty "and" is true, an empty "or" false.
 Formula = Any
 
@@ -18,6 +20,7 @@ def leaves(formula: Formula) -> int:
 @lru_cache(maxsize=4096)
 def simplified(formula: Formula) -> Formula:
     """An equal formula, which is the same one unless another has fewer leaves."""
+    load_sympy()
     from sympy import And, Not, Or, Symbol, false, simplify_logic, true
 
     def to_sympy(part: Formula) -> Any:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from jitir.algebra.loading import load_sympy
 from jitir.analysis.intervals import Range, point, spaced
 from jitir.analysis.ranges import Ranges
 from jitir.ir.expr import LOADS, Expr, Imm, Shuffle
@@ -28,11 +29,8 @@ _MAX_DEGREE = 4
 
 @cache
 def _ring() -> Any:
-    # Imported here, since it takes longer than most commands that never simplify.
-    from sympy.polys.domains import PythonIntegerRing
-    from sympy.polys.rings import PolyRing
-
-    return PolyRing("x", PythonIntegerRing())
+    polys = load_sympy().polys
+    return polys.rings.PolyRing("x", polys.domains.PythonIntegerRing())
 
 
 def _collected(terms: list[tuple[int, int]]) -> dict[int, int]:

@@ -30,6 +30,8 @@ def widened_offsets(kernel: Kernel) -> tuple[Kernel, list[Stmt]]:
 
 
 class _Widener(Mutator):
+    shares_answers = True
+
     def __init__(self, ranges: Ranges, data: DataFlow) -> None:
         self.ranges, self.data = ranges, data
         self.changed: dict[int, Stmt] = {}

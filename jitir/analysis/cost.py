@@ -199,7 +199,7 @@ class CostModel:
         if kind is Shuffle and is_computed(node):
             return self._vector(node)
         if kind is Select:
-            return self.move(node.type) * (1 + (node.type.bits == 64))
+            return self.move(node.type) * (2 if node.type.bits == 64 else 1)
         if kind is Apply:
             return function_named(node.name).cost
         if kind is Load:

@@ -12,7 +12,7 @@ from jitir.analysis.ranges import Ranges
 from jitir.ir.expr import GRID_VARS, Expr
 from jitir.ir.kernel import Kernel
 from jitir.ir.order import postorder
-from jitir.ir.stmt import For, If, Let, Seq, Stmt
+from jitir.ir.stmt import STMT_CLASSES, For, If, Let, Seq, Stmt, unknown_node
 
 _LONG_LOOP = 32  # The most trips credited to a loop that might also be short.
 _MOST_RUNS = 1e200  # Deep nests of long loops would outgrow a float.
@@ -77,6 +77,8 @@ class Outline:
             block.places.append(place)
             if stmt.__class__ is Let:
                 self.ranges.define(stmt)
+            elif stmt.__class__ not in STMT_CLASSES:
+                raise unknown_node(type(stmt), stmt.loc)
             elif bodies := stmt.blocks:
                 place.blocks = tuple(
                     self._block(inner, Block(place, block.depth + 1, min(block.runs * share, _MOST_RUNS), certain))

@@ -191,7 +191,9 @@ class _Liveness:
         message, address, data = stmt.message, stmt.address, stmt.data
         found: _Bytes = {}
         if stmt.header is not None:
-            _merge(found, self._region(buffer_of(address), offset_of(address), stmt.header_type.size))
+            _merge(
+                found, self._region(buffer_of(address), offset_of(address), message.address_at + stmt.header_type.size)
+            )
             address = offset_of(address)
         if data is not None and _loaded_bytes(message):
             data = offset_of(data)

@@ -51,6 +51,7 @@ class Dialect:
     slm: str = ""
     grid_values: Mapping[str, str] = attrs.Factory(dict)
     barrier: str = ""
+    most_threads: tuple[int, ...] = ()  # Along each axis and in all, where the language itself has a limit.
     atomics: Mapping[tuple[str, str], str] = attrs.Factory(dict)  # Others go through `compare_and_swap`.
     compare_and_swap: Mapping[int, str] = attrs.Factory(dict)
 
@@ -104,6 +105,7 @@ CUDA = Dialect(
     slm="__shared__ ",
     grid_values={"group_id": "blockIdx.{letter}", "group_count": "gridDim.{letter}", "thread_id": "threadIdx.{letter}"},
     barrier="__syncthreads();",
+    most_threads=(1024, 1024, 64, 1024),
     # atomicAdd has no form for s64, and flushes the denormals of f32.
     atomics={
         (f"atomic_{op}", base): f"atomic{op.title()}"

@@ -12,7 +12,7 @@ from jitir.backends.operators import Code, c_cast, infix, number
 from jitir.backends.support import Support, passed_as
 from jitir.backends.transfers import write_send, write_store
 from jitir.backends.writer import Writer
-from jitir.errors import JitirError
+from jitir.errors import EmitError, JitirError
 from jitir.ir.expr import GRID_VARS, LOADS, Buffer, Dim, Expr, Space, Symbol, Var, as_expr, cast
 from jitir.ir.intrinsics import intrinsic_named
 from jitir.ir.kernel import Kernel
@@ -51,6 +51,12 @@ class KernelFunction:
     def text(self) -> str:
         self.write_body()
         x, y, z = self.kernel.threads
+        most = self.dialect.most_threads
+        if any(count > limit for count, limit in zip((x, y, z, x * y * z), most)):
+            limits = f"{most[3]} threads, and at most {most[:3]} along its axes"
+            raise EmitError(
+                f"{self.kernel.name} has groups of {x, y, z}, and in {self.dialect.name} one has up to {limits}"
+            )
         head = self.dialect.kernel_head.format(x=x, y=y, z=z, count=x * y * z)
         slm = [f"  {self.dialect.slm}{declaration}" for declaration in self.slm]
         return "\n".join([f"{head} {entry_name(self.kernel)}({self.signature()}) {{", *slm, *self.out.lines, "}"])

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from jitir.analysis.intervals import Range, is_power_of_two
 from jitir.analysis.ranges import Ranges, unwrapped
 from jitir.backends.support import Support, held_as, stored_as
-from jitir.ir.expr import Binary, Expr, Imm, Select, Ternary, Unary
+from jitir.ir.expr import Binary, Expr, Imm, Select, Shuffle, Ternary, Unary
 from jitir.ir.floats import float_to_bits
 from jitir.ir.ops import BITWISE, COMPARES, DIVISIONS, SHIFTS, Op
 from jitir.ir.types import Type, f32, f64, s32
@@ -65,6 +65,13 @@ def plus_lanes(start: Code, step: int) -> Code:
     """`start + step * l`."""
     term = LANE if abs(step) == 1 else infix(number(abs(step)), "*", LANE)
     return start if not step else term if start.text == "0" and step > 0 else infix(start, "+-"[step < 0], term)
+
+
+def exact_reciprocal(divisor: Expr) -> float | None:
+    """That of a constant power of two. Multiplying by it gives the bits of the division."""
+    constant = divisor.a if isinstance(divisor, Shuffle) and divisor.is_broadcast else divisor
+    mantissa, exponent = math.frexp(constant.value) if isinstance(constant, Imm) else (0, 0)
+    return math.ldexp(4 * mantissa, -exponent) if abs(mantissa) == 0.5 and abs(exponent) < 100 else None
 
 
 class Operators:
@@ -160,6 +167,8 @@ class Operators:
         if op in (Op.MIN, Op.MAX):
             return self.helper(op.value + "_number" * type_.is_float, type_, a, b)
         if type_.is_float:
+            if op is Op.DIV and (reciprocal := exact_reciprocal(node.b)) is not None:  # Not every device divides well.
+                op, b = Op.MUL, self.constant(Imm(reciprocal, held_as(type_)))
             exact = self.dialect.multiplies.get(held_as(type_).base) if op is Op.MUL else None
             return self._rounded(call(exact, a, b) if exact else infix(a, op.value, b), type_)
         left, right = (self.ranges.as_type(side, type_) for side in node.children)

@@ -79,6 +79,8 @@ def _words(operand: Expr) -> Expr:
 
 
 class _Packer(Mutator):
+    shares_answers = True
+
     def visit_apply(self, node: Apply) -> Expr:
         rebuilt = self.generic_visit(node)
         if node.name != DOT.name or not is_built_in(DOT):

@@ -15,7 +15,7 @@ import attrs
 from jitir.errors import IRTypeError, JitirError, Location, UsageError
 from jitir.ir.expr import Binary, Expr, Imm, Select, Var
 from jitir.ir.order import postorder
-from jitir.ir.stmt import Let, Stmt
+from jitir.ir.stmt import For, Let, Stmt
 from jitir.text.names import FreshNames
 
 _Params = ParamSpec("_Params")
@@ -77,6 +77,7 @@ class Blocks:
         self.not_entered: dict[object, Location | None] = {}
         self._names = FreshNames(())
         self.reads: set[Var] = set()  # Lets that only fix the moment at which registers are read.
+        self.definitions: dict[Expr, Let | For] = {}
         self._checked: set[Expr] = set()
 
     def add(self, stmt: Stmt, loc: Location | None = None) -> None:
@@ -87,7 +88,8 @@ class Blocks:
 
     def let(self, name: str, value: Expr) -> Var:
         var = Var(self.fresh(name), value.type)
-        self.add(Let(var, value))
+        self.definitions[var] = Let(var, value)
+        self.add(self.definitions[var])
         return var
 
     def finished(self) -> list[Stmt]:

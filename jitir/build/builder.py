@@ -17,15 +17,17 @@ from jitir.build.reads import with_reads_inlined
 from jitir.build.tensors import Indexed, Registers, Tensor, check_extents, row_major
 from jitir.errors import IRTypeError, UsageError
 from jitir.ir.contexts import PRODUCT_TYPES, ContextKey, ctx_begin, ctx_end, ukernel
-from jitir.ir.expr import Buffer, Dim, Expr, Imm, Operand, Space, Var, as_expr, buffer_of
+from jitir.ir.expr import Binary, Buffer, Dim, Expr, Imm, Operand, Space, Var, as_expr, buffer_of, cast
 from jitir.ir.kernel import Kernel, Module, Param
-from jitir.ir.make import vector
-from jitir.ir.stmt import Alloc, Call, For, If, Launch, Seq, Stmt, StmtGroup, Store, Switch
+from jitir.ir.make import div_up, vector
+from jitir.ir.ops import Op
+from jitir.ir.stmt import Alloc, Call, For, If, Launch, Let, Seq, Stmt, StmtGroup, Store, Switch
 from jitir.ir.target import DEFAULT_TARGET, Target
-from jitir.ir.types import Type, common_type, s32
+from jitir.ir.types import Type, common_type, s32, s64
 from jitir.ir.verify import verify
 
 Extents = Sequence[Operand | None]
+_LONGEST_STEP = 100  # Nodes.
 _MOST_SPELLED_OUT = 32  # Items. A longer array gets its first values in a loop.
 
 
@@ -174,13 +176,13 @@ class Builder:
     def loop(
         self, start: Operand, stop: Operand | None = None, step: Operand = 1, name: str = "i", parallel: bool = False
     ) -> AbstractContextManager[Var]:
-        """Counts as Python's `range` does, upwards only. The counter has the common type of the operands.
+        """Counts as Python's `range` does, downwards too. The counter has the common type of the operands.
 
         With `parallel` you promise that its iterations are independent.
         """
         init, bound, step = map(as_expr, (0, start, step) if stop is None else (start, stop, step))
-        if isinstance(step, Imm) and step.value <= 0:
-            raise UsageError(f"the step of a loop must be positive, got {step.value}")
+        if isinstance(step, Imm) and step.value == 0:
+            raise UsageError("the step of a loop cannot be 0")
         counter = Var(self._blocks.fresh(name), common_type(common_type(init.type, bound.type), step.type))
         if (
             counter.type.is_int
@@ -188,13 +190,38 @@ class Builder:
             and any(isinstance(end, Imm) and end.value < 0 for end in (init, bound))
         ):
             raise IRTypeError(f"a counter of {counter.type} cannot be negative: convert the operands to a signed type")
-        loop = For(counter, init, bound, step, (), loc=user_line())
+        loop, first = For(counter, init, bound, step, (), loc=user_line()), list[Stmt]()
+        if self._may_be_negative(step):  # A `For` counts up, so it counts the trips.
+            init, step = self._blocks.let(f"{name}_start", init), self._blocks.let(f"{name}_step", step)
+            trip = Var(self._blocks.fresh(f"{name}_trip"), s64)
+            loop = For(trip, 0, div_up(cast(s64, bound) - cast(s64, init), cast(s64, step)), 1, (), loc=loop.loc)
+            first = [Let(counter, cast(counter.type, trip * step + init), loc=loop.loc)]
+        self._blocks.definitions[loop.var] = loop
 
         def finish(body: list[Stmt]) -> Stmt:
-            whole = attrs.evolve(loop, body=body)
+            whole = attrs.evolve(loop, body=first + body)
             return StmtGroup("parallel", whole) if parallel else whole
 
         return Block(self._blocks, finish, counter)
+
+    def _may_be_negative(self, step: Expr) -> bool:
+        """A sum or product of positive values counts as positive, even if ranges cannot rule out that it wraps."""
+        if isinstance(step, Imm):
+            return bool(step.value < 0)
+        ranges, pending = Ranges(attrs.evolve(self._head, params=self._params.values())), [step]
+        for each in self._blocks.definitions.values():
+            ranges.define(each)
+        for node in pending:
+            definition = self._blocks.definitions.get(node)
+            if ranges.of(node).lo >= 0:
+                continue
+            if isinstance(definition, Let):
+                pending.append(definition.value)
+            elif isinstance(node, Binary) and node.op in (Op.ADD, Op.MUL) and len(pending) < _LONGEST_STEP:
+                pending += node.children
+            else:
+                return True
+        return False
 
     @located
     def guard(self, condition: Expr) -> AbstractContextManager[None]:

@@ -122,6 +122,7 @@ class Indexed:
         elem, value = self.type.elem, self._blocks.checked(value)
         if not isinstance(value, Expr):
             return Imm(as_expr(value, elem).value, elem)  # type: ignore[attr-defined]
+        value = as_expr(value, elem)
         if value.type.elem is not elem and not (value.type.is_int and elem.is_int and value.type.bits == elem.bits):
             raise IRTypeError(f"{self.buffer.name} holds {elem}, not {value.type.elem}: use jitir.convert")
         return value

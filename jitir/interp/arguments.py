@@ -16,7 +16,7 @@ from jitir.interp.memory import ArrayMemory, Pointer, elements_spanned
 from jitir.interp.operators import Value, conversion, dtype_of, stored_dtype
 from jitir.interp.program import Program
 from jitir.interp.slots import Slots
-from jitir.ir.expr import Buffer, Expr, Var
+from jitir.ir.expr import Buffer, Dim, Expr, Var
 from jitir.ir.kernel import Kernel, Module, Param
 from jitir.ir.order import postorder
 from jitir.ir.stmt import Launch, View
@@ -65,10 +65,8 @@ def _layout(buffer: Buffer, dtype: Any, shape: Extents, byte_strides: Extents) -
         raise UsageError(f"{buffer.name} must have {wanted}, got {dtype} and {len(shape)}")
     width = dtype.itemsize
     strides = tuple(stride // width for stride in byte_strides)
-    if min(strides) < 0 or max(strides) > s32.hi or math.gcd(*byte_strides) % width:
-        raise UsageError(f"the strides of {buffer.name} must be whole elements from 0 to 2**31 - 1: {byte_strides}")
-    if max(shape) > s32.hi:
-        raise UsageError(f"an axis of {buffer.name} may have at most 2**31 - 1 elements: {shape}")
+    if min(strides) < 0 or math.gcd(*byte_strides) % width:
+        raise UsageError(f"the strides of {buffer.name} must be whole elements, and not negative: {byte_strides}")
     return strides, elements_spanned(shape, strides) * width
 
 
@@ -140,6 +138,8 @@ class Signature:
         with np.errstate(all="ignore"):
             self._steps = slots.steps(extents)
         mentioned = {*postorder(extents), *kernel.buffers}
+        used = postorder([*extents, *(expr for stmt in statements(kernel) for expr in stmt.exprs)])
+        self._dims = [(slots.of[dim.buffer], dim) for dim in used if isinstance(dim, Dim) and dim.buffer in mentioned]
         self._shaping = [at for at, param in enumerate(kernel.params) if param.symbol in mentioned]
         self._fits: dict[object, tuple[Grid, dict[int, list[int]]]] = {}
         self._declared = [(at, kind, axis, slots.of[extent]) for at, kind, axis, extent in declared]
@@ -191,6 +191,9 @@ class Signature:
 
     def _fit(self, bound: list[Any]) -> tuple[Grid, dict[int, list[int]]]:
         """Check the shapes. Returns the declared grid, and the strides that are to replace those of some arrays."""
+        for at, dim in self._dims:
+            if (extent := (bound[at].shape if dim.kind == "size" else bound[at].strides)[dim.axis]) > s32.hi:
+                raise UsageError(f"{dim!r} is an s32, so it cannot be {extent}: declare it as an s64 parameter")
         replaced: dict[int, list[int]] = {}
         for _ in range(len(self._declared) + 1):  # One declaration may name a stride that another replaces.
             grid, strides = self._fit_once(bound)

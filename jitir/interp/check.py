@@ -2,51 +2,72 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+import time
+from collections.abc import Iterable, Iterator
 
 import attrs
-import numpy as np
 
 from jitir.analysis.groups import group_vars
 from jitir.errors import RunError, StepLimitError, UsageError
-from jitir.interp.memory import Memory
+from jitir.interp.contents import edge_bits
+from jitir.interp.interface import launch_difference, parameter_difference
 from jitir.interp.outputs import WholeProgram, outcome_difference
 from jitir.interp.program import Program
 from jitir.interp.renaming import with_matching_names
-from jitir.interp.samples import Sample, named_inputs, realised, samples, validated
-from jitir.interp.thread import Thread
-from jitir.ir.expr import GRID_VARS, ONE, Buffer, Expr, Space, Symbol
+from jitir.interp.samples import CONTENTS, Sample, fill_of, loaded_types, named_inputs, realised, samples, validated
+from jitir.interp.traces import Run, difference
+from jitir.ir.expr import GRID_VARS, ONE, Buffer, Symbol
 from jitir.ir.kernel import Kernel, Module
 
 SAMPLES = 12
 CHECK_STEPS = 1_000_000
+EQUIVALENCES = ("events", "results")
 _STEPS_AFTER_A_CUT = 20_000  # For each sample once the steps are used up, so that a long loop costs little.
+_SPARE_STEPS = 0.005  # The share of the steps that short runs may spend on further contents of memory.
 
 
 @attrs.define
 class CheckResult:
-    """True if no difference was found, and at least one sample could have shown one."""
+    """True if no difference was found, and at least one sample ran to its end."""
 
     difference: str | None = None
     sample: Sample | None = None  # The inputs that show the difference.
     compared: int = 0  # Samples that both kernels ran to the end.
     truncated: int = 0  # Samples that were too long, and were compared as far as they ran.
-    failed: int = 0  # Samples on which the first kernel has an error, or that were cut short before any event.
+    failed: int = 0  # Samples on which the first kernel has an error.
     failure: str | None = None  # The first of those errors.
     outlasted: bool = False  # The difference is only that the second kernel ran into the step limit.
     compares: str = "events"
 
     def __bool__(self) -> bool:
-        return self.difference is None and self.compared + self.truncated > 0
+        return self.difference is None and self.compared > 0
 
     def __str__(self) -> str:
         if self.difference:
             return f"different: {self.difference}"
-        if not self:
+        if not self.compared + self.truncated:
             return f"nothing was compared: the first kernel fails on every sample ({self.failure})"
-        notes = f", {self.truncated} of them cut short at the step limit" * bool(self.truncated)
-        notes += f"; {self.failed} more skipped, where the first kernel fails ({self.failure})" * bool(self.failed)
-        return f"same {self.compares} on {self.compared + self.truncated} sampled inputs{notes} (a sample, not a proof)"
+        skipped = f"; {self.failed} more skipped, where the first kernel fails ({self.failure})" * bool(self.failed)
+        if not self.truncated:
+            return f"same {self.compares} on {self.compared} sampled inputs{skipped} (a sample, not a proof)"
+        return (
+            f"{'no difference as far as they ran' if self else 'undecided'}: {self.truncated} of "
+            f"{self.compared + self.truncated} sampled inputs were cut short at the step limit{skipped}"
+        )
+
+    def note_failure(self, error: RunError | None) -> None:
+        self.failed, self.failure = self.failed + 1, self.failure or str(error)
+
+    def differing(self, found: str, sample: Sample, names: dict[str, Symbol]) -> CheckResult:
+        shown = ", ".join(_shown(name, value, names) for name, value in sample.items()) or "no inputs"
+        return attrs.evolve(self, difference=f"{found}\n  with {shown}", sample=sample)
+
+
+def _shown(name: str, value: object, names: dict[str, Symbol]) -> str:
+    if isinstance(names.get(name), Buffer):
+        return f"{name}={value:#x}" if isinstance(value, int) else f"{name} as given"
+    return f"{name}={value}"
 
 
 def check(
@@ -57,68 +78,112 @@ def check(
     count: int = SAMPLES,
     max_steps: int = CHECK_STEPS,
     inputs: Iterable[Sample] | None = None,
+    compare: str = "events",
+    seconds: float = math.inf,
 ) -> CheckResult:
     """Run one thread of each kernel on `count` sampled inputs, or on the given ones, and compare the events.
 
-    Inputs are matched by name, and drawn from the ranges of `before`. Two modules are run whole and compared
-    by their outputs, and so is a kernel of one group with one that deals its work to a grid.
+    With `compare="results"`, loads and stores may differ as long as memory ends up the same. Inputs are matched by
+    name, and drawn from the ranges of `before`. No sample is begun after `seconds`. Two modules are run whole and
+    compared by their outputs, and so is a kernel of one group with one that deals its work to a grid.
     """
-    if isinstance(before, Module) or isinstance(after, Module) or is_dealt_out(before, after):
-        if inputs is not None:
-            raise UsageError("inputs can be given only where one thread of each kernel is compared")
-        return _check_outputs(WholeProgram(before), WholeProgram(after), seed, count, max_steps)
+    if compare not in EQUIVALENCES:
+        raise UsageError(f"kernels are compared by {' or '.join(EQUIVALENCES)}, not by {compare!r}")
     given = None if inputs is None else list(inputs)
-    result = _check_events(before, after, seed, count, max_steps, given)
+    if isinstance(before, Module) or isinstance(after, Module) or is_dealt_out(before, after):
+        return _check_outputs(WholeProgram(before), WholeProgram(after), seed, count, max_steps, given)
+    if found := parameter_difference(before, after) or launch_difference(before, after):
+        return CheckResult(found)
+    deadline = time.monotonic() + seconds
+    result = _Comparison(before, after, compare, max_steps).over(seed, count, given, deadline)
     if result.difference:  # Only now, since that is rarely the cause.
         first, second = with_matching_names(before, after)
         if first is not before or second is not after:
-            return _check_events(first, second, seed, count, max_steps, given)
+            return _Comparison(first, second, compare, max_steps).over(seed, count, given, deadline)
     return result
 
 
-def _check_events(
-    before: Kernel, after: Kernel, seed: int, count: int, max_steps: int, inputs: list[Sample] | None
-) -> CheckResult:
-    first, second = Program(before), Program(after)
-    names, other_names = named_inputs(before), named_inputs(after)
-    names |= {name: symbol for name, symbol in other_names.items() if symbol in GRID_VARS and name not in names}
-    result = CheckResult()
-    for name, symbol in other_names.items():
-        if name not in names or names[name].type is not symbol.type:
-            result.difference = f"{name}.{symbol.type} is not an input of the first kernel"
-            return result
-    if declares_launch(after) and (before.threads, bool(before.grid)) != (after.threads, bool(after.grid)):
-        result.difference = "the kernels declare different threads, or only one declares a grid"
+class _Comparison:
+    def __init__(self, before: Kernel, after: Kernel, compare: str, max_steps: int) -> None:
+        self.programs = Program(before, one_nan=True), Program(after, one_nan=True)
+        names, other_names = named_inputs(before), named_inputs(after)
+        self.names = names | {name: s for name, s in other_names.items() if s in GRID_VARS and name not in names}
+        self.other_names, self.compare, self.max_steps = other_names, compare, max_steps
+        self.elements = {name: symbol.elem for name, symbol in names.items() if isinstance(symbol, Buffer)}
+        self.limit, self.spent = max_steps, 0
+
+    def over(self, seed: int, count: int, inputs: list[Sample] | None, deadline: float) -> CheckResult:
+        first, result = self.programs[0], CheckResult(compares=self.compare)
+        given = None if inputs is None else [validated(first.kernel, sample, self.names) for sample in inputs]
+        finished: list[Sample] = []
+        for drawn in samples(first, count, seed, self.names) if given is None else given:
+            if time.monotonic() > deadline:
+                break
+            for sample in [drawn] if given else _with_smaller_contents(drawn):
+                if not (old := self._first(sample)).failed:
+                    break
+            else:
+                result.note_failure(old.error)
+                continue
+            if found := self._second(sample, old, result):
+                return result.differing(found, sample, self.names)
+            result.truncated += old.is_cut_short
+            result.compared += not old.is_cut_short
+            finished += [sample] * (not old.is_cut_short and CONTENTS in sample and given is None)
+        for sample in self._with_every_edge(finished):
+            if not (old := self._first(sample)).error and (found := self._second(sample, old, result)):
+                return result.differing(found, sample, self.names)
         return result
-    given = None if inputs is None else [validated(before, sample, names) for sample in inputs]
-    limit, spent = max_steps, 0
-    for sample in samples(first, count, seed, names) if given is None else given:
-        old = _Run(first, sample, names, limit, crowded=True)
-        if old.failed and old.waited:  # It may rely on what it left in shared memory.
-            old = _Run(first, sample, names, limit, crowded=False)
-        if old.failed:
-            result.failed, result.failure = result.failed + 1, result.failure or str(old.error)
-            continue
-        too_long = old.error is not None
+
+    def _with_every_edge(self, finished: list[Sample]) -> Iterator[Sample]:
+        """A short kernel reads too little memory to meet each special value in a few samples."""
+        for type_ in loaded_types(self.programs[0].kernel) if finished else ():
+            for sample in finished[-2:]:
+                for turn in range(len(edge_bits(type_))):
+                    if self.spent > self.max_steps * _SPARE_STEPS:
+                        return
+                    yield sample | {CONTENTS: f"edges {type_} {turn}"}
+
+    def _run(self, which: int, sample: Sample, steps: int, crowded: bool) -> Run:
+        names = self.other_names if which else self.names
+        return Run(self.programs[which], sample, names, self.elements, steps, crowded, self.compare == "results")
+
+    def _first(self, sample: Sample) -> Run:
+        run = self._run(0, sample, self.limit, crowded=True)
+        if run.failed and run.waited:  # It may rely on what it left in shared memory.
+            run = self._run(0, sample, self.limit, crowded=False)
+        self.spent += run.steps
+        return run
+
+    def _second(self, sample: Sample, old: Run, result: CheckResult) -> str | None:
         # A rewrite may run more statements than its input, so the second kernel gets more room.
-        new = _Run(second, sample, other_names, limit if too_long else max_steps + 8 * old.steps, old.crowded)
-        found = _difference(old, new, too_long or new.error is not None)
-        if found is None and new.error and not too_long:
-            found, result.outlasted = f"only the second kernel fails: {new.error}", not new.failed
-        if found := found or _other_grid(first, second, sample, names, other_names):
-            result.difference, result.sample = f"{found}\n  with {_shown(sample, names)}", sample
-            return result
-        spent += old.steps
-        if too_long or spent > max_steps:
-            limit = min(max_steps, _STEPS_AFTER_A_CUT)
-        if not too_long:
-            result.compared += 1
-            continue
-        if old.events and new.events:
-            result.truncated += 1
-        else:
-            result.failed, result.failure = result.failed + 1, result.failure or f"{old.error}; no event was compared"
-    return result
+        new = self._run(1, sample, self.limit if old.error else self.max_steps + 8 * old.steps, old.crowded)
+        if old.error or self.spent > self.max_steps:
+            self.limit = min(self.max_steps, _STEPS_AFTER_A_CUT)
+        found = difference(old, new)
+        if found is None and new.is_cut_short and not old.error:
+            found, result.outlasted = f"only the second kernel fails: {new.error}", True
+        return found or self._other_grid(sample)
+
+    def _other_grid(self, sample: Sample) -> str | None:
+        first, second = self.programs
+        if not second.kernel.grid or first.kernel.grid == second.kernel.grid:
+            return None
+        try:
+            old, new = (
+                [int(program.evaluate(extent, realised(program, sample, names))) for extent in program.kernel.grid]
+                for program, names in zip(self.programs, (self.names, self.other_names))
+            )
+        except RunError as error:
+            return f"a grid cannot be computed: {error}"
+        return None if old == new else f"the first kernel has a grid of {old}, and the second of {new}"
+
+
+def _with_smaller_contents(sample: Sample) -> Iterator[Sample]:
+    """A kernel that fails may be using what it loads as an index."""
+    yield sample
+    for style in ("small", "flags", "zero") if CONTENTS in sample else ():
+        yield sample | {CONTENTS: str(fill_of(sample)._replace(style=style))}
 
 
 def is_dealt_out(before: Kernel, after: Kernel) -> bool:
@@ -128,96 +193,34 @@ def is_dealt_out(before: Kernel, after: Kernel) -> bool:
     return after.grid != before.grid or bool(group_vars(after))
 
 
-def _check_outputs(first: WholeProgram, second: WholeProgram, seed: int, count: int, max_steps: int) -> CheckResult:
+def _check_outputs(
+    first: WholeProgram, second: WholeProgram, seed: int, count: int, max_steps: int, inputs: list[Sample] | None
+) -> CheckResult:
     result, names = CheckResult(compares="outputs"), named_inputs(first.head)
     if first.parameter_kinds != second.parameter_kinds:
-        result.difference = "the programs take different parameters"
-        return result
+        return attrs.evolve(result, difference="the programs take different parameters")
+    if found := parameter_difference(first.entry, second.entry, by_position=True):
+        return attrs.evolve(result, difference=found)
     room = max_steps
-    for sample in first.samples(count, seed):
-        try:
-            old = first.run(first.arguments(sample), room)
-        except RunError as error:
-            result.failed, result.failure = result.failed + 1, result.failure or str(error)
-            if isinstance(error, StepLimitError):  # Half a run shows nothing, so do not spend as much again.
-                room //= 4
+    for drawn in first.samples(count, seed) if inputs is None else [validated(first.entry, s, names) for s in inputs]:
+        old = None
+        for sample in _with_smaller_contents(drawn):
+            try:
+                old = first.run(first.arguments(sample), room)
+                break
+            except RunError as error:
+                failure = error
+                if isinstance(error, StepLimitError):  # Half a run shows nothing, so do not spend as much again.
+                    room //= 4
+                    break
+        if old is None:
+            result.note_failure(failure)
             continue
         try:
             found = outcome_difference(old, second.run(first.arguments(sample), max_steps + 8 * old.steps))
         except RunError as error:
             found = f"only the second program fails: {error}"
         if found:
-            result.difference, result.sample = f"{found}\n  with {_shown(sample, names)}", sample
-            return result
+            return result.differing(found, sample, names)
         result.compared += 1
     return result
-
-
-def declares_launch(kernel: Kernel) -> bool:
-    """oneDNN's text cannot. A second kernel that does not is run as the first one is."""
-    return bool(kernel.grid) or kernel.threads != (1, 1, 1)
-
-
-def _other_grid(first: Program, second: Program, sample: Sample, *names: dict[str, Symbol]) -> str | None:
-    if not second.kernel.grid or first.kernel.grid == second.kernel.grid:
-        return None
-    try:
-        old, new = (
-            [int(program.evaluate(extent, realised(program, sample, known))) for extent in program.kernel.grid]
-            for program, known in zip((first, second), names)
-        )
-    except RunError as error:
-        return f"a grid cannot be computed: {error}"
-    return None if old == new else f"the first kernel has a grid of {old}, and the second of {new}"
-
-
-class _Run(Thread):
-    """One traced run. If it is `crowded`, other threads change SLM and global memory while it waits at a barrier."""
-
-    def __init__(self, program: Program, sample: Sample, names: dict[str, Symbol], steps: int, crowded: bool) -> None:
-        super().__init__(trace=True, max_steps=steps)
-        self.crowded, self.waited = crowded, False
-        self.error: RunError | None = None
-        self._shared: dict[Expr, Memory] = {}
-        try:
-            inputs = realised(program, sample, names)
-            self._shared = {buffer: inputs[buffer].memory for buffer in program.kernel.buffers}
-            with np.errstate(all="ignore"):
-                for _ in program.start(self, inputs):
-                    self.waited = True
-                    for memory in self._shared.values() if crowded else ():
-                        memory.scramble(len(self.events))
-        except RunError as error:
-            self.error = error
-
-    @property
-    def failed(self) -> bool:
-        return self.error is not None and not isinstance(self.error, StepLimitError)
-
-    def allocate(self, buffer: Buffer) -> Memory:
-        memory = super().allocate(buffer)
-        if buffer.space is Space.SLM:
-            self._shared[buffer] = memory
-        return memory
-
-
-def _shown(sample: Sample, names: dict[str, Symbol]) -> str:
-    items = [f"{n}={v:#x}" if isinstance(names.get(n), Buffer) else f"{n}={v}" for n, v in sample.items()]
-    return ", ".join(items) or "no inputs"
-
-
-def _difference(old: Thread, new: Thread, prefix_only: bool) -> str | None:
-    shared = min(len(old.events), len(new.events))
-    if old.events == new.events or (prefix_only and old.events[:shared] == new.events[:shared]):
-        return None
-    at = next((at for at in range(shared) if old.events[at] != new.events[at]), shared)
-    if at < shared and old.events[at][:2] == new.events[at][:2]:
-        return f"at event {at + 1}, the buffers hold other data\n  {_described(old, at)}\n  {_described(new, at)}"
-    return f"at event {at + 1}\n  first:  {_described(old, at)}\n  second: {_described(new, at)}"
-
-
-def _described(thread: Thread, at: int) -> str:
-    if at >= len(thread.events):
-        return "the kernel has ended"
-    (head, details, _), loc = thread.events[at], thread.event_stmts[at].loc
-    return f"{f'{loc}: ' if loc else ''}{head} {', '.join(map(str, details))}".rstrip()

@@ -16,13 +16,12 @@ from jitir.ir.atomics import ATOMICS, atomic_operation
 from jitir.ir.expr import Expr, Imm, Space, buffer_of, offset_of
 from jitir.ir.intrinsics import intrinsic_named
 from jitir.ir.stmt import Call, Send, Stmt, Store
-from jitir.ir.types import Type, ptr
+from jitir.ir.types import Type, ptr, type_of
 
 # An action returns the barriers at which it pauses, if any.
 Action = Callable[[Thread, list[Any]], Iterable[Stmt] | None]
 Compiled = tuple[Iterable[Expr], Action]  # With the expressions that must be evaluated first.
 
-_OLD_SLM_OFFSET = 8  # Block messages to SLM once kept their offset in the third dword of the header.
 _ALL, _NONE = None, False
 
 
@@ -46,15 +45,19 @@ def _is_fixed(pointer: Expr) -> bool:
     return isinstance(offset_of(pointer), Imm) and (buffer.elem is None or buffer.size > 0)
 
 
-def _place(name: str, offset: int) -> str:
-    return f"{name.removesuffix('_slm')}[{offset}]"
+def _named(name: str, space: Space) -> str:
+    """oneDNN's style marks SLM by its name, so printing may add that mark, or a `_` to hide a false one."""
+    if space is Space.SLM:
+        return f"SLM {name.removesuffix('_slm')}"
+    return name[:-1] if name.endswith("slm_") else name
 
 
-def _spelled(arg: Any) -> str:
+def _spelled(arg: Any, is_modelled: bool) -> str:
+    """oneDNN's text omits the types of integers, so those count only where an intrinsic can see them."""
     if arg is None or arg.type is not ptr:
-        return "(nil)" if arg is None else "_"
-    offset: Any = offset_of(arg)
-    return _place(buffer_of(arg).name, offset.bits) if _is_fixed(arg) else "?"
+        return "(nil)" if arg is None else "_" if arg.type.is_int and not is_modelled else arg.type.base
+    buffer, offset = buffer_of(arg), offset_of(arg)
+    return f"{_named(buffer.name, buffer.space)}[{offset.bits}]" if _is_fixed(arg) else "?"  # type: ignore[attr-defined]
 
 
 class _Operands:
@@ -64,7 +67,7 @@ class _Operands:
         args = list(args)
         while args and args[-1] is None:
             args.pop()
-        self.name, self.words = name, [_spelled(arg) for arg in args]
+        self.name, self.words = name, [_spelled(arg, intrinsic_named(name).run is not None) for arg in args]
         self.stmt = stmt
         self.head = self._head(self.words)
         given = {at: arg for at, arg in enumerate(args) if arg is not None}
@@ -72,7 +75,9 @@ class _Operands:
         buffers = dict.fromkeys(buffer_of(arg) for arg in given.values() if arg.type is ptr)
         slots.steps([*buffers, *self.varying])
         self.values = [(slots.of[arg], arg.type.lanes) for arg in self.varying if arg.type is not ptr]
-        self.pointers = [(at, slots.of[arg]) for at, arg in given.items() if arg.type is ptr and not _is_fixed(arg)]
+        self.pointers = [
+            (at, slots.of[arg], buffer_of(arg).space) for at, arg in given.items() if self.words[at] == "?"
+        ]
         self.read = [slots.of[buffer] for buffer in buffers]
         self.written = [slots.of[buffer] for buffer in dict.fromkeys(stmt.writes)]
 
@@ -81,8 +86,8 @@ class _Operands:
 
     def _head_at_run_time(self, values: list[Any]) -> str:
         words = self.words.copy()
-        for at, slot in self.pointers:
-            words[at] = _place(values[slot].memory.name, values[slot].offset)
+        for at, slot, space in self.pointers:
+            words[at] = f"{_named(values[slot].memory.name, space)}[{values[slot].offset}]"
         return self._head(words)
 
     def record(self, thread: Thread, values: list[Any], *details: Any, modelled: bool = False) -> None:
@@ -132,8 +137,9 @@ def compile_store(stmt: Store, slots: Slots) -> Compiled:
         pointer = values[buffer]
         offsets = pointer.region(type_, int(values[offset]), stride)
         pointer.store(type_, stored, offsets, enabled)
-        if visible and thread.trace:
-            _trace(thread, stmt, f"store to {pointer.memory.name}", type_, offsets, stored, enabled)
+        if visible and thread.traces_accesses:
+            head = f"store to {_named(pointer.memory.name, stmt.buffer.space)}"
+            _trace(thread, stmt, head, type_, offsets, stored, enabled)
 
     return stmt.exprs, run
 
@@ -141,18 +147,22 @@ def compile_store(stmt: Store, slots: Slots) -> Compiled:
 def _trace(thread: Thread, stmt: Stmt, head: str, type_: Type, offsets: Offsets, data: Value, enabled: Any) -> None:
     picked = slice(None) if enabled is _ALL else enabled
     moved = () if data is None else _plain(lanes_of(data, type_.lanes)[picked], 0)
-    thread.record(stmt, (head.removesuffix("_slm"), (tuple(np.asarray(offsets)[picked].tolist()), moved), [type_.bits]))
+    is_atomic_compare = isinstance(stmt, Send) and stmt.message.op in ("atomic_min", "atomic_max")
+    if data is not None and (type_.is_float or is_atomic_compare):
+        head += f" as {type_.base}"
+    elif type_.is_int and moved and not type_.signed:  # Memory holds the same bits, whatever their sign.
+        moved = tuple(map(type_of(f"s{type_.bits}").wrap, moved))
+    thread.record(stmt, (head, (tuple(np.asarray(offsets)[picked].tolist()), moved), [type_.bits]))
 
 
-def compile_send(stmt: Send, slots: Slots, stored_offsets: set[tuple[Expr, Expr]]) -> Compiled:
-    """`stored_offsets` has each buffer and offset that the kernel has stored to so far."""
+def compile_send(stmt: Send, slots: Slots) -> Compiled:
     slots.steps(stmt.exprs)
     if stmt.message.type:
         return stmt.exprs, _own_send(stmt, stmt.message.type, slots)
     message, address = stmt.message, slots.of[stmt.address]
     operands = _Operands(stmt, message.name, (stmt.memory, stmt.data, *stmt.extra), slots)
     mask = None if stmt.mask is None else slots.of[stmt.mask]
-    read = _address_reader(stmt, stored_offsets)
+    read = _address_reader(stmt)
 
     def run(thread: Thread, values: list[Any]) -> None:
         enabled = _ALL if mask is None else _enabled(values[mask])
@@ -173,14 +183,10 @@ def compile_send(stmt: Send, slots: Slots, stored_offsets: set[tuple[Expr, Expr]
     return needed, run
 
 
-def _address_reader(stmt: Send, stored_offsets: set[tuple[Expr, Expr]]) -> Callable[[Any], list[int]]:
+def _address_reader(stmt: Send) -> Callable[[Any], list[int]]:
     if stmt.header is None:
         return lambda offsets: lanes_of(offsets, stmt.address.type.lanes).tolist()
-    type_, skip = stmt.header_type, 0
-    header, start = buffer_of(stmt.header), offset_of(stmt.header)
-    if stmt.message.is_block and stmt.slot_bytes == 4 and isinstance(start, Imm):
-        old_place = header, Imm(start.bits + _OLD_SLM_OFFSET)
-        skip = _OLD_SLM_OFFSET * ((header, start) not in stored_offsets and old_place in stored_offsets)
+    type_, skip = stmt.header_type, stmt.message.address_at
 
     def read(pointer: Pointer) -> list[int]:
         value = pointer.load(type_, pointer.region(type_, skip))
@@ -194,7 +200,7 @@ def _own_send(stmt: Send, type_: Type, slots: Slots) -> Action:
     memory, address = slots.of[stmt.memory], slots.of[stmt.address]
     data, mask = (None if expr is None else slots.of[expr] for expr in (stmt.data, stmt.mask))
     slot_type = stmt.header_type
-    head = f"{op} {'of' if op in ('load', 'prefetch') else 'to'} {buffer_of(stmt.memory).name}"
+    head, space = f"{op} {'of' if op in ('load', 'prefetch') else 'to'} ", buffer_of(stmt.memory).space
     combine = operation(atomic_operation(op, type_)) if op in ATOMICS else None
 
     def run(thread: Thread, values: list[Any]) -> None:
@@ -219,7 +225,7 @@ def _own_send(stmt: Send, type_: Type, slots: Slots) -> Action:
             else:
                 for lane in range(lanes) if enabled is _ALL else np.flatnonzero(enabled):
                     target.update(type_.elem, offsets[lane : lane + 1], combine, lanes_of(moved, lanes)[lane])
-        if thread.trace:
-            _trace(thread, stmt, head, type_, offsets, moved, enabled)
+        if thread.traces_accesses or (thread.trace and combine):
+            _trace(thread, stmt, head + _named(target.memory.name, space), type_, offsets, moved, enabled)
 
     return run

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import operator
 import zlib
@@ -14,6 +15,7 @@ import attrs
 import numpy as np
 
 from jitir.errors import RunError
+from jitir.interp.contents import Fill, noise
 from jitir.interp.operators import ENCODED, Operation, Value, dtype_of, from_stored, lanes_of, stored_dtype, to_stored
 from jitir.ir.types import Type, u8
 
@@ -21,13 +23,7 @@ Offsets = Any  # The byte offset of each lane: a range, or an int64 array.
 
 # Not zero, so that losing `total = 0` shows. In every float type it is finite, and too large to be rounded away.
 _JUNK = b"\x4b"
-
-
-def _noise(indices: Any, seed: int) -> Any:
-    """Bytes that depend only on their index and the seed. Bit 6 is clear, so floats made of them are finite."""
-    mixed = (indices.astype(np.uint64) + np.uint64(seed * 0x9E3779B1 % (1 << 64))) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ mixed >> np.uint64(31)) * np.uint64(0xBF58476D1CE4E5B9)
-    return (mixed >> np.uint64(56)).astype(np.uint8) & np.uint8(0xBF)
+_TAME = Fill()
 
 
 def byte_indices(offsets: Offsets, width: int) -> Any:
@@ -88,13 +84,14 @@ class PrivateMemory(Memory):
     """An alloc. It starts as junk, and holds noise after an unmodelled call has written it, so that a
     load which crosses such a call changes what a kernel does. The noise is only made if it is read."""
 
-    def __init__(self, name: str, size: int) -> None:
+    def __init__(self, name: str, size: int, fill: Fill = _TAME) -> None:
         super().__init__(name, np.frombuffer(bytearray(_JUNK * size), np.uint8))
-        self._print: int | None = 0
+        self._fill = fill
+        self._print: int | None = None
         self._unmade = 0
 
     def _settle(self) -> None:
-        self.bytes, self._unmade = _noise(np.arange(len(self.bytes)), self._unmade), 0
+        self.bytes, self._unmade = noise(np.arange(len(self.bytes)), self._unmade, self._fill), 0
 
     def read(self, dtype: Any, offsets: Offsets) -> Any:
         if self._unmade:
@@ -108,7 +105,7 @@ class PrivateMemory(Memory):
         Memory.write(self, offsets, values)
 
     def scramble(self, seed: int) -> None:
-        self._unmade, self._print = seed, -seed
+        self._unmade, self._print = seed, -seed - (len(self.bytes) << 32)
 
     def fingerprint(self) -> int:
         if self._print is None:
@@ -116,28 +113,56 @@ class PrivateMemory(Memory):
         return self._print
 
 
-class VirtualMemory(Memory):
-    """Global memory of any size, which holds noise until it is written."""
+@attrs.define
+class _Sparse:
+    seed: int
+    fill: Fill
+    written: dict[int, int] = attrs.Factory(dict)
 
-    def __init__(self, name: str, address: int, seed: int) -> None:
+
+class VirtualMemory(Memory):
+    """Memory of any size, which holds noise until it is written."""
+
+    def __init__(self, name: str, address: int, seed: int, fill: Fill = _TAME) -> None:
         super().__init__(name, None, address)
-        self._seed = seed
-        self._written: dict[int, int] = {}
+        self._contents = _Sparse(seed, fill)
+
+    def alias(self, name: str) -> VirtualMemory:
+        """The same bytes under another name."""
+        other = copy.copy(self)
+        other.name = name
+        return other
+
+    def _noise(self, indices: Any) -> Any:
+        return noise(indices, self._contents.seed, self._contents.fill)
 
     def read(self, dtype: Any, offsets: Offsets) -> Any:
-        indices = byte_indices(offsets, dtype(0).itemsize).ravel()
-        found = _noise(indices, self._seed)
-        if self._written:
-            found = np.array(list(map(self._written.get, indices.tolist(), found.tolist())), np.uint8)
+        indices, written = byte_indices(offsets, dtype(0).itemsize).ravel(), self._contents.written
+        found = self._noise(indices)
+        if written:
+            found = np.array(list(map(written.get, indices.tolist(), found.tolist())), np.uint8)
         return found.view(dtype)
 
     def write(self, offsets: Offsets, values: Any) -> None:
         data = lanes_of(values, len(offsets)).tobytes()  # A broadcast comes as one number.
-        self._written.update(zip(byte_indices(offsets, values.itemsize).ravel().tolist(), data))
+        self._contents.written.update(zip(byte_indices(offsets, values.itemsize).ravel().tolist(), data))
 
     def scramble(self, seed: int) -> None:
-        self._seed += seed
-        self._written = {}
+        self._contents.seed += seed
+        self._contents.written = {}
+
+    def changes(self) -> dict[int, int]:
+        """The bytes that differ from the noise under them."""
+        written = self._contents.written
+        was = self._noise(np.fromiter(written, np.int64, len(written))).tolist() if written else []
+        return {at: byte for (at, byte), old in zip(written.items(), was) if byte != old}
+
+
+class LargeAlloc(VirtualMemory):
+    """An alloc that a check could not afford to fill each time that it is reached."""
+
+    def fingerprint(self) -> int:
+        return hash((self._contents.seed, *sorted(self.changes().items())))
 
 
 @attrs.define(eq=False)

@@ -96,7 +96,7 @@ def conversion(source: Type, to: Type) -> Operation | None:
     if to.is_bool:
         return lambda value: (value & 1) != 0
     if not (source.is_float and to.is_int):
-        return dtype if to.bits > 4 else lambda value: _wrapped_nibble(dtype(value), to)  # type: ignore[no-any-return]
+        return dtype if to.bits > 4 else lambda value: _wrapped_nibble(dtype(value), to)
 
     def saturate(value: Value) -> Value:
         wide = np.float64(value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from math import prod
 from typing import Any
 
 import attrs
@@ -17,7 +18,7 @@ from jitir.interp.memory import Memory, Pointer, elements_spanned
 from jitir.interp.operators import from_stored, stored_dtype
 from jitir.interp.program import Program
 from jitir.interp.run import Launcher, runnable
-from jitir.interp.samples import Sample, named_inputs, realised, samples
+from jitir.interp.samples import Sample, loaded_types, named_inputs, realised, samples
 from jitir.interp.thread import Event
 from jitir.ir.expr import Buffer, Var
 from jitir.ir.kernel import Kernel, Module
@@ -31,7 +32,8 @@ _MOST_BYTES = 1 << 24
 @attrs.frozen
 class Outcome:
     arrays: dict[Buffer, Any]
-    events: Counter[str]
+    events: list[str]
+    threads: int  # In all launches.
     steps: int
 
 
@@ -41,39 +43,45 @@ class WholeProgram:
     def __init__(self, program: Kernel | Module) -> None:
         self._allowance = Allowance(0)
         self._signature, self._launcher = runnable(program, self._interpreted)
-        entry = self._signature.kernel
+        entry = self.entry = self._signature.kernel
+        kernels = [entry, *program.kernels] if isinstance(program, Module) else [entry]
+        self._types = list(dict.fromkeys(type_ for kernel in kernels for type_ in loaded_types(kernel)))
+        self._threads = 0
         self.head = Kernel(entry.name, _with_small_ranges(entry), ())  # Only the parameters matter for sampling.
         self._sampled = Program(self.head)
         symbols = [param.symbol for param in entry.params]
         self.parameter_kinds = [(each.elem, each.rank) if isinstance(each, Buffer) else each.type for each in symbols]
 
     def _interpreted(self, signature: Signature) -> Launcher:
-        program = Program(signature.kernel)
+        program = Program(signature.kernel, one_nan=True)
 
         def launch(args: Sequence[Any], grid: Grid) -> list[Event]:
+            self._threads += prod(grid) * prod(signature.kernel.threads)
             return run_grid(program, args, signature.written, grid, self._allowance)
 
         return launch
 
     def samples(self, count: int, seed: int) -> Iterator[Sample]:
-        return samples(self._sampled, count, seed)
+        return samples(self._sampled, count, seed, types=self._types)
 
     def arguments(self, sample: Sample) -> list[Any]:
         """Each buffer gets fresh memory that holds noise."""
-        inputs = realised(self._sampled, sample, named_inputs(self.head))
+        names = named_inputs(self.head)
+        elements = {name: symbol.elem for name, symbol in names.items() if isinstance(symbol, Buffer)}
+        inputs = realised(self._sampled, sample, names, elements)
         symbols = [param.symbol for param in self.head.params]
         return [_backed(each, inputs[each]) if isinstance(each, Buffer) else inputs[each] for each in symbols]
 
     def run(self, args: list[Any], max_steps: int) -> Outcome:
-        self._allowance = Allowance(max_steps)
+        self._allowance, self._threads = Allowance(max_steps), 0
         try:
             events = self._launcher(*self._signature.bind(args)) or []
         except UsageError as error:
             raise RunError(error.cause, error.loc) from None
         pointers = [arg for arg in args if isinstance(arg, Pointer)]
         arrays = {buffer: pointer.memory.bytes for buffer, pointer in zip(self.head.buffers, pointers)}
-        described = Counter(f"{head} {details} on data {contents}" for head, details, contents in events)
-        return Outcome(arrays, described, max_steps - self._allowance.steps)
+        described = [f"{head} {details} on data {contents}" for head, details, contents in events]
+        return Outcome(arrays, described, self._threads, max_steps - self._allowance.steps)
 
 
 def _with_small_ranges(kernel: Kernel) -> Iterator[Any]:
@@ -97,7 +105,10 @@ def _backed(buffer: Buffer, virtual: Pointer) -> Pointer:
 
 
 def outcome_difference(old: Outcome, new: Outcome) -> str | None:
-    """Calls that are only recorded may come in any order. All NaNs of a typed buffer are equal."""
+    """Calls that are only recorded may come in any order if the work is dealt to other threads.
+
+    All NaNs of a typed buffer are equal.
+    """
     for (buffer, before), after in zip(old.arrays.items(), new.arrays.values()):
         elem = buffer.elem or u8
         first, second = (array.view(stored_dtype(elem)) for array in (before, after))
@@ -108,7 +119,10 @@ def outcome_difference(old: Outcome, new: Outcome) -> str | None:
         if differs.any():
             at = differs.argmax()
             return f"element {at} of {buffer.name} ends as {first[at]} in the first, and {second[at]} in the second"
-    for which, extra in (("first", old.events - new.events), ("second", new.events - old.events)):
+    first, second = Counter(old.events), Counter(new.events)
+    for which, extra in (("first", first - second), ("second", second - first)):
         if extra:
             return f"only the {which} has the event {next(iter(extra))}"
+    if old.threads == new.threads and old.events != new.events:
+        return "the calls come in another order"
     return None

@@ -59,14 +59,13 @@ def _run(block: _Block, thread: Thread, values: list[Any]) -> Iterator[Stmt]:
 
 
 class Program:
-    def __init__(self, kernel: Kernel, host_of: Module | None = None) -> None:
+    def __init__(self, kernel: Kernel, host_of: Module | None = None, one_nan: bool = False) -> None:
         try:
             verify(host_of or kernel)
         except VerifyError as error:
             raise RunError(error.cause, error.loc) from None
         self.kernel = kernel
-        self._slots = Slots()
-        self._stored: set[tuple[Expr, Expr]] = set()
+        self._slots = Slots(one_nan)
         for symbol in (*GRID_VARS, *(param.symbol for param in kernel.params)):
             self._slots.bind(symbol)
         with np.errstate(all="ignore"):
@@ -206,10 +205,6 @@ class Program:
 
         return stmt.exprs, run
 
-    def _store(self, stmt: Store) -> Compiled:
-        self._stored.add((stmt.buffer, stmt.offset))
-        return compile_store(stmt, self._slots)
-
 
 _COMPILERS: dict[type, Callable[[Any, Any], Compiled]] = {
     Let: Program._let,
@@ -220,7 +215,7 @@ _COMPILERS: dict[type, Callable[[Any, Any], Compiled]] = {
     Switch: Program._switch,
     StmtGroup: Program._group,
     Launch: Program._launch,
-    Store: Program._store,
-    Send: lambda program, stmt: compile_send(stmt, program._slots, program._stored),
+    Store: lambda program, stmt: compile_store(stmt, program._slots),
+    Send: lambda program, stmt: compile_send(stmt, program._slots),
     Call: lambda program, stmt: compile_call(stmt, program._slots),
 }

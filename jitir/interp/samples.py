@@ -5,30 +5,40 @@ from __future__ import annotations
 import random
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from math import lcm
 from typing import Any
 
+import attrs
 import numpy as np
 
+from jitir.analysis.data import DataFlow
 from jitir.analysis.intervals import Range, spaced
 from jitir.analysis.ranges import Ranges
 from jitir.errors import UsageError
-from jitir.interp.arguments import declared_extents, scalar_value
+from jitir.interp.arguments import array_pointer, declared_extents, scalar_value
+from jitir.interp.contents import Fill, edge_bits
 from jitir.interp.memory import Pointer, VirtualMemory, elements_spanned
 from jitir.interp.program import Program
-from jitir.ir.expr import GRID_VARS, Buffer, Expr, Symbol, Var, grid_var
+from jitir.ir.expr import GRID_VARS, LOADS, Buffer, Expr, Load, Symbol, Var, grid_var
+from jitir.ir.floats import bits_to_float
 from jitir.ir.kernel import Kernel, Param
+from jitir.ir.order import postorder
 from jitir.ir.shapes import dense_strides
-from jitir.ir.types import s32, u8, u64
-from jitir.ir.walk import free_vars
+from jitir.ir.stmt import Send
+from jitir.ir.types import Type, s32, u8, u64
+from jitir.ir.walk import free_vars, statements
 from jitir.text.names import FreshNames
 
 # By name: the value of each scalar, and the address of each buffer. It may also give the extents that a buffer
-# does not declare, and bytes of its contents.
+# does not declare, and bytes of its contents. A numpy array can stand in place of an address.
 Sample = dict[str, Any]
 
 UNBOUNDED = 1 << 62  # The bytes on either side of a buffer that declares no shape.
-_SPECIAL_FLOATS = (0.0, -0.0, 1.0, -1.0, 0.1, 2.0**24, -(2.0**24), float("inf"), float("nan"))
+CONTENTS = "(contents)"  # The key of the `Fill` for memory.
+_USUAL_FLOATS = (0.1, 2.0**24, -(2.0**24))
+_STYLES = ("tame", "edges", "small", "any")
+_OVERLAPPING = 6  # In one sample of so many, all buffers are one.
 _SMALL = 40
 _MAX_OPEN_SIZE = 8
 _BYTE_KEY = re.compile(r"(.+)\[(-?[0-9]+)\]")
@@ -65,6 +75,22 @@ def _integer(values: Range, number: int, rng: random.Random) -> int:
     return values.lo + index * values.step
 
 
+def _float(type_: Type, number: int, rng: random.Random) -> float:
+    if number % 2:
+        return bits_to_float(rng.choice([*edge_bits(type_), rng.getrandbits(type_.bits)]), type_)
+    return rng.choice((rng.choice(_USUAL_FLOATS), rng.uniform(-4, 4), rng.uniform(-100, 100)))
+
+
+def loaded_types(kernel: Kernel) -> list[Type]:
+    """The element types in which it reads what sampled memory may have given it."""
+    stmts = list(statements(kernel))
+    data = DataFlow([(stmt, stmt.exprs) for stmt in stmts])
+    nodes = postorder(expr for stmt in stmts for expr in stmt.exprs if expr.summary & LOADS)
+    types = [node.type for node in nodes if isinstance(node, Load) and data.holds_data(node.buffer)]
+    types += [stmt.message.type for stmt in stmts if isinstance(stmt, Send) and stmt.message.type]
+    return list(dict.fromkeys(type_.elem if type_.bits >= 8 else u8 for type_ in types))
+
+
 def _address(align: int, number: int, rng: random.Random) -> int:
     """Mostly just below a 4 GiB boundary, where an add in 32 bits goes wrong."""
     below = rng.randrange(1 << 26) if number % 4 == 3 else rng.randrange(32) | 1
@@ -85,12 +111,22 @@ def _open_extents(param: Param, name: str, number: int, rng: random.Random) -> S
 
 
 def samples(
-    program: Program, count: int, seed: int, names: dict[str, Symbol] | None = None, fixed: Sample | None = None
+    program: Program,
+    count: int,
+    seed: int,
+    names: dict[str, Symbol] | None = None,
+    fixed: Sample | None = None,
+    types: list[Type] | None = None,
 ) -> Iterator[Sample]:
-    """Values for `names`, which are by default the inputs that the kernel reads. Parameters may be `fixed`."""
+    """Values for `names`, which are by default the inputs that the kernel reads. Parameters may be `fixed`.
+
+    A whole program gives the `types` that its kernels load. Its buffers are kept apart, since its threads would race.
+    """
     kernel, rng = program.kernel, random.Random(seed)
     ranges, names = Ranges(kernel), named_inputs(kernel) if names is None else names
     params = {param.symbol: param for param in kernel.params}
+    may_overlap, types = types is None, loaded_types(kernel) if types is None else types
+    buffers = [name for name, symbol in names.items() if isinstance(symbol, Buffer)]
     for number in range(count):
         sample: Sample = {}
         for name, symbol in names.items():
@@ -99,12 +135,17 @@ def samples(
                 sample |= _open_extents(params[symbol], name, number, rng)
                 continue
             lanes = [
-                rng.choice((rng.choice(_SPECIAL_FLOATS), rng.uniform(-4, 4)))
+                _float(symbol.type.elem, number, rng)
                 if symbol.type.is_float
                 else _integer(ranges.of(symbol), number, rng)
                 for _ in range(symbol.type.lanes)
             ]
             sample[name] = lanes if len(lanes) > 1 else lanes[0]
+        if types:
+            sample[CONTENTS] = str(Fill(_STYLES[number % len(_STYLES)], rng.choice(types), number))
+        if types and may_overlap and number % _OVERLAPPING == 2:
+            align = lcm(*(params[names[name]].align for name in buffers))
+            sample |= dict.fromkeys(buffers, _address(align, number, rng))
         sample |= fixed or {}
         _fit_to_grid(program, sample, names, number, rng)
         yield sample
@@ -118,7 +159,11 @@ def validated(kernel: Kernel, sample: Sample, names: dict[str, Symbol]) -> Sampl
         raise UsageError(f"the inputs lack {', '.join(missing)}")
     for name, value in sample.items():
         symbol = names.get(name)
-        if isinstance(symbol, Var) and symbol in params:
+        if name == CONTENTS:
+            Fill.parse(value)
+        elif isinstance(symbol, Buffer) and isinstance(value, np.ndarray):
+            array_pointer(symbol, value, False)
+        elif isinstance(symbol, Var) and symbol in params:
             scalar_value(params[symbol], value)
         else:
             type_ = u64 if isinstance(symbol, Buffer) else u8 if _BYTE_KEY.fullmatch(name) else s32
@@ -143,14 +188,36 @@ def _fit_to_grid(program: Program, sample: Sample, names: dict[str, Symbol], num
             sample[index] = _integer(spaced(0, groups - 1), number, rng)
 
 
-def realised(program: Program, sample: Sample, names: dict[str, Symbol]) -> dict[Expr, Any]:
-    """The inputs of `Program.start`. Each buffer gets fresh memory, bounded if its whole shape is declared."""
+def fill_of(sample: Sample) -> Fill:
+    return Fill.parse(sample[CONTENTS]) if CONTENTS in sample else Fill()
+
+
+def _copy_of(name: str, buffer: Buffer, array: Any) -> Pointer:
+    """The user's array is left as it is. Its copy lies at an address that every run agrees on."""
+    pointer = array_pointer(buffer, array, False)
+    memory = VirtualMemory(name, (1 + zlib.crc32(name.encode()) % (1 << 15)) << 32, 0)
+    memory.write(range(pointer.limit), pointer.memory.bytes)
+    return attrs.evolve(pointer, memory=memory, shape=list(pointer.shape), strides=list(pointer.strides))
+
+
+def realised(
+    program: Program, sample: Sample, names: dict[str, Symbol], elements: Mapping[str, Type | None] | None = None
+) -> dict[Expr, Any]:
+    """The inputs of `Program.start`. Each buffer gets fresh memory, bounded if its whole shape is declared.
+
+    `elements` gives the type that the contents of a buffer are to suit, in place of the sample's own.
+    """
     inputs: dict[Expr, Any] = {}
-    for name, symbol in names.items():
-        given = sample[name]
-        if isinstance(symbol, Buffer):
+    fill, at_address = fill_of(sample), dict[int, VirtualMemory]()
+    for name in sorted(names):  # The first name at an address gives its seed, whatever the order of parameters.
+        symbol, given = names[name], sample[name]
+        if isinstance(given, np.ndarray) and isinstance(symbol, Buffer):
+            inputs[symbol] = _copy_of(name, symbol, given)
+        elif isinstance(symbol, Buffer):
             shape = [sample.get(extent_key("size", name, axis), 1) for axis in range(symbol.rank)]
-            memory = VirtualMemory(name, given, given + zlib.crc32(name.encode()))
+            own = fill._replace(type=(elements or {}).get(name) or fill.type)
+            memory = at_address.setdefault(given, VirtualMemory(name, given, given + zlib.crc32(name.encode()), own))
+            memory = memory.alias(name)
             inputs[symbol] = Pointer(memory, 0, -UNBOUNDED, UNBOUNDED, shape, _strides(sample, name, shape))
         else:
             inputs[symbol] = np.int32(given) if symbol in GRID_VARS else scalar_value(Param(symbol), given)
@@ -161,14 +228,24 @@ def realised(program: Program, sample: Sample, names: dict[str, Symbol]) -> dict
     for param in program.kernel.params:
         if (param.shape or param.strides) and isinstance(param.symbol, Buffer) and param.symbol.elem:
             pointer, extents = inputs[param.symbol], list(declared_extents(program, param, inputs))
+            if isinstance(sample[pointer.memory.name], np.ndarray):
+                _require_fit(pointer, extents)
+                continue
             for kind, axis, value in extents:
-                (pointer.shape if kind == "size" else pointer.strides)[axis] = min(max(value, 0), s32.hi)
+                (pointer.shape if kind == "size" else pointer.strides)[axis] = max(value, 0)
                 if kind == "size":
                     pointer.strides = _strides(sample, pointer.memory.name, pointer.shape)
             if param.shape and None not in param.shape:
                 pointer.first = 0
                 pointer.limit = elements_spanned(pointer.shape, pointer.strides) * param.symbol.elem.size
     return inputs
+
+
+def _require_fit(pointer: Pointer, extents: list[tuple[str, int, int]]) -> None:
+    for kind, axis, wanted in extents:
+        actual = (pointer.shape if kind == "size" else pointer.strides)[axis]
+        if actual != wanted and (kind == "size" or pointer.shape[axis] > 1):
+            raise UsageError(f"axis {axis} of {pointer.memory.name} must have {kind} {wanted}, got {actual}")
 
 
 def _strides(sample: Sample, name: str, shape: list[int]) -> list[int]:

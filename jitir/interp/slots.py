@@ -9,17 +9,21 @@ import numpy as np
 
 from jitir.errors import RunError
 from jitir.interp.operators import Operation, constant, operation
-from jitir.ir.expr import SYMBOLS, TRAPS, Apply, Cast, Dim, Expr, Imm, Load, Ptr, Symbol
+from jitir.ir.expr import SYMBOLS, TRAPS, Apply, Binary, Cast, Dim, Expr, Imm, Load, Ptr, Symbol, Ternary
 from jitir.ir.order import postorder
-from jitir.ir.types import ptr
+from jitir.ir.types import ptr, s32
 
 Step = Callable[[list[Any]], None]
 
 
 class Slots:
-    """Gives each node a place in the list of values. Constants are evaluated once, here."""
+    """Gives each node a place in the list of values. Constants are evaluated once, here.
 
-    def __init__(self) -> None:
+    With `one_nan`, arithmetic gives the same NaN whatever its operands, since the IR does not say which.
+    """
+
+    def __init__(self, one_nan: bool = False) -> None:
+        self._one_nan = one_nan
         self.initial: list[Any] = []
         self.of: dict[Expr, int] = {}
         self._ready: set[Expr] = set()  # Nodes that need no step.
@@ -53,7 +57,10 @@ class Slots:
         if isinstance(node, Apply) and (meaning := node.expanded()) is not node:
             self._steps[node] = _all_of([*self.steps([meaning]), _step(_same, self._add(node), [self.of[meaning]])])
             return
-        step = _step(_function(node), self._add(node), [self.of[child] for child in node.children])
+        function = _function(node)
+        if self._one_nan and node.type.is_float and isinstance(node, Binary | Ternary):
+            function = _with_one_nan(function)
+        step = _step(function, self._add(node), [self.of[child] for child in node.children])
         if node.summary & (SYMBOLS | TRAPS):
             self._steps[node] = step
         else:
@@ -68,10 +75,20 @@ def _function(node: Any) -> Operation:
     if isinstance(node, Ptr):
         return lambda buffer, offset: buffer.moved(int(offset))
     if isinstance(node, Dim):
-        return lambda buffer: np.int32((buffer.shape if node.kind == "size" else buffer.strides)[node.axis])
+        return lambda buffer: np.int32(
+            min((buffer.shape if node.kind == "size" else buffer.strides)[node.axis], s32.hi)
+        )
     if isinstance(node, Cast) and node.a.type is ptr:
         return lambda pointer: np.uint64((pointer.memory.address + pointer.offset) % (1 << 64))
     return operation(node)
+
+
+def _with_one_nan(function: Operation) -> Operation:
+    def apply(*operands: Any) -> Any:
+        value = function(*operands)
+        return np.where(is_nan, np.nan, value)[()] if (is_nan := value != value).any() else value
+
+    return apply
 
 
 def _same(value: Any) -> Any:

@@ -23,7 +23,7 @@ class Thread:
     """
 
     def __init__(self, trace: bool = False, max_steps: int = MAX_STEPS) -> None:
-        self.trace = trace
+        self.trace = self.traces_accesses = trace
         self.max_steps = self._last_step = max_steps
         self.steps = 0
         self.values: list[Any] = []

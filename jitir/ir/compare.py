@@ -20,8 +20,11 @@ def same(a: Expr | Stmt | Kernel | Module, b: Expr | Stmt | Kernel | Module) -> 
         x, y = pending.pop()
         if type(x) is not type(y):
             return False
-        if isinstance(x, Expr):
-            if x in forward or y in backward or isinstance(x, Imm) or x in GRID_VARS or y in GRID_VARS:
+        if isinstance(x, Imm):
+            if (x.bits, x.type) != (y.bits, y.type):
+                return False
+        elif isinstance(x, Expr):
+            if x in forward or y in backward or x in GRID_VARS or y in GRID_VARS:
                 if forward.get(x, x) is not y or backward.get(y, y) is not x:
                     return False
                 continue

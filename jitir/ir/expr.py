@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import Any, NoReturn, Self, TypeVar
+from weakref import WeakKeyDictionary
 
 import attrs
 
@@ -17,7 +18,7 @@ from jitir.ir.floats import bits_to_float, float_to_bits
 from jitir.ir.intern import TABLE, draft_of, frozen, publish
 from jitir.ir.intrinsics import function_named
 from jitir.ir.ops import Op
-from jitir.ir.types import Type, bool_, common_lanes, common_type, f32, ptr, s32, s64, u64
+from jitir.ir.types import Type, bool_, common_lanes, common_type, f32, f64, ptr, s32, s64, u64
 from jitir.limits import MAX_BUFFER_BYTES
 
 # `Expr.summary` has these flags for the whole subtree, and above them a bit for each symbol in it.
@@ -42,7 +43,11 @@ def _node(cls: type[_Node]) -> type[_Node]:
 
 def _operator(op: Op, reflected: bool = False) -> Callable[[Expr, Operand], Expr]:
     def apply(self: Expr, other: Operand) -> Expr:
-        return binary(op, self, other if isinstance(other, Expr) else as_expr(other, self.type))
+        if not isinstance(other, Expr):
+            return binary(op, self, as_expr(other, self.type))
+        if self.type.base == "f64" or other.type.base == "f64":
+            return binary(op, as_expr(self, other.type), as_expr(other, self.type))
+        return binary(op, self, other)
 
     def apply_reflected(self: Expr, other: Operand) -> Expr:
         return binary(op, as_expr(other, self.type), self)
@@ -261,6 +266,32 @@ def _literal_type(value: float) -> Type:
     return s32 if s32.lo <= value <= s32.hi else s64 if value <= s64.hi else u64
 
 
+_LITERALS: WeakKeyDictionary[Expr, float] = WeakKeyDictionary()
+
+
+def float_literal(value: float) -> Expr:
+    """An f32 that remembers the number which was written, in case it comes to meet an f64."""
+    plain = Imm(value, f32)
+    if plain.value == value or value != value:
+        return plain
+    if (known := _known((value, float))) is None:
+        draft = _draft(Imm, f32, (), 0)
+        draft.bits, draft.value = plain.bits, plain.value
+        known = publish(Imm, (value, float), draft)
+        _LITERALS[known] = value
+    return known  # type: ignore[no-any-return]
+
+
+def _in_f64(node: Any, depth: int = SHALLOW) -> Any:
+    """A choice among Python's floats, with all of their digits. Anything else stays as it is."""
+    if node in _LITERALS:
+        return Imm(_LITERALS[node], f64)
+    if not depth or node.type.base != "f32" or not isinstance(node, Select | Shuffle | Unary):
+        return node
+    children = tuple([_in_f64(child, depth - 1) for child in node.children])
+    return node if children == node.children else node.with_children(children)
+
+
 def as_expr(value: Operand, beside: Type = s32) -> Expr:
     """An expression, or a Python number as a literal. Beside a float it takes that float's type."""
     if value.__class__ is int and not beside.is_float:  # The commonest case, and most likely seen before.
@@ -268,7 +299,7 @@ def as_expr(value: Operand, beside: Type = s32) -> Expr:
         if entry is not None and (known := entry()) is not None:
             return known  # type: ignore[no-any-return]
     if isinstance(value, Expr):
-        return value
+        return _in_f64(value) if beside.base == "f64" and value.type.base == "f32" else value
     if not hasattr(value, "__float__") or getattr(value, "ndim", 0) > 0:
         raise IRTypeError(f"expected an expression or a number, got {value!r}")
     if beside.is_float:

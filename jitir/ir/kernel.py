@@ -94,6 +94,12 @@ class Kernel:
     def buffers(self) -> list[Buffer]:
         return [param.symbol for param in self.params if isinstance(param.symbol, Buffer)]
 
+    @property
+    def extents(self) -> tuple[Expr, ...]:
+        """The expressions in its declarations: sizes, strides and the grid."""
+        declared = (extent for param in self.params for extent in param.shape + param.strides)
+        return (*(extent for extent in declared if extent is not None), *self.grid)
+
     def with_body(self, body: Seq) -> Kernel:
         return self if body is self.body else attrs.evolve(self, body=body)
 

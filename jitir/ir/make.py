@@ -17,6 +17,7 @@ from jitir.ir.expr import (
     Ternary,
     Var,
     as_expr,
+    float_literal,
     grid_var,
     require_index,
 )
@@ -25,8 +26,9 @@ from jitir.ir.types import s32, s64
 
 
 def _exprs(*values: Operand) -> list[Expr]:
-    beside = next((value.type for value in values if isinstance(value, Expr)), s32)
-    return [as_expr(value, beside) for value in values]
+    types = [value.type for value in values if isinstance(value, Expr)]
+    beside = next((type_ for type_ in types if type_.base == "f64"), types[0] if types else s32)
+    return [float_literal(v) if isinstance(v, float) and not beside.is_float else as_expr(v, beside) for v in values]
 
 
 def minimum(a: Operand, b: Operand) -> Expr:
@@ -55,7 +57,7 @@ def select(cond: Expr, a: Operand, b: Operand) -> Expr:
 
 def broadcast(value: Operand, lanes: int) -> Expr:
     """A scalar in every lane. A value that has that many lanes comes back as it is."""
-    value = value if isinstance(value, Expr) else as_expr(value)
+    value = value if isinstance(value, Expr) else _exprs(value)[0]
     if value.type.lanes == lanes:
         return value
     if value.type.lanes != 1:

@@ -13,6 +13,8 @@ from jitir.ir.types import Type, parse_type
 SEND_NAME = re.compile(r"(load|store|prefetch|atomic_\w+?)(_2d)?\.([\w.:]+)", re.ASCII)
 HEADER_2D_BYTES = 32
 SMALLEST_HEADER = 16  # Bytes. oneDNN's back end may keep a buffer of 8 or fewer in part of a register.
+# Before XeHPG a block message to SLM has its offset in the third dword. oneDNN's name for it does not say so.
+THIRD_DWORD, THIRD_DWORD_SUFFIX = 8, ".dword2"
 _OWN_OPS = ("load", "store", "prefetch", "atomic_add", "atomic_min", "atomic_max")
 
 
@@ -27,6 +29,7 @@ class Message:
     slots: int  # Addresses in the header.
     fills: bool  # A disabled lane loads zero.
     type: Type | None  # Set for jitir's own sends, which run on memory. oneDNN's are events.
+    address_at: int = 0  # Where the first address lies in the header, in bytes.
 
 
 @lru_cache(maxsize=1024)
@@ -45,7 +48,8 @@ def message_named(name: str) -> Message:
         return Message(name, op, False, False, type_.lanes, fills, type_)
     is_block = is_2d or words[0].startswith(("oword", "hword"))
     count = re.search(r"x([1-9][0-9]{0,2})$", words[0])
-    return Message(name, op, is_2d, is_block, int(count[1]) if count and not is_block else 1, fills, None)
+    slots = int(count[1]) if count and not is_block else 1
+    return Message(name, op, is_2d, is_block, slots, fills, None, THIRD_DWORD * name.endswith(THIRD_DWORD_SUFFIX))
 
 
 def lanes_message(op: str, type_: Type, fills: bool = True) -> Message:

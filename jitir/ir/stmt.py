@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 import attrs
 
-from jitir.errors import IRTypeError, Location
+from jitir.errors import IRTypeError, Location, VerifyError
 from jitir.ir.expr import (
     Buffer,
     Expr,
@@ -484,4 +484,11 @@ class Launch(Stmt):
         return tuple(buffer_of(arg) for arg in self.args if arg.type is ptr)
 
 
-STMT_CLASSES = (Seq, Let, Alloc, For, If, Switch, StmtGroup, Store, Send, Call, View, Launch)
+STMT_CLASSES = dict.fromkeys((Seq, Let, Alloc, For, If, Switch, StmtGroup, Store, Send, Call, View, Launch)).keys()
+
+
+def unknown_node(cls: type, loc: Location | None = None) -> VerifyError:
+    """Passes rebuild statements, and would lose the fields of a subclass."""
+    return VerifyError(
+        f"{cls.__name__} is not one of jitir's nodes, which cannot be subclassed: use tags or a Call", loc
+    )

@@ -6,7 +6,7 @@ from jitir.errors import Location, VerifyError
 from jitir.ir.expr import GRID_VARS, LOADS, Buffer, Expr, Symbol
 from jitir.ir.kernel import Kernel, Module, as_module
 from jitir.ir.order import postorder
-from jitir.ir.stmt import Launch, Seq
+from jitir.ir.stmt import STMT_CLASSES, Launch, Seq, unknown_node
 from jitir.limits import MAX_BLOCK_NESTING
 
 
@@ -31,8 +31,8 @@ class _Verifier:
         self.blocks_seen = 0
         for param in kernel.params:
             self.define(param.symbol, 0, None)
-        extents = [e for p in kernel.params for e in p.shape + p.strides if e is not None] + list(kernel.grid)
-        self.use(tuple(extents), None)
+        extents = kernel.extents
+        self.use(extents, None)
         if any(node.summary & LOADS or node in GRID_VARS for node in postorder(extents)):
             raise VerifyError(f"the shapes and grid of {kernel.name} may depend on its parameters only")
         self.block(kernel.body, None, None)
@@ -66,6 +66,8 @@ class _Verifier:
         if counter is not None:
             self.define(counter, number, loc)
         for stmt in body.stmts:
+            if stmt.__class__ not in STMT_CLASSES:
+                raise unknown_node(type(stmt), stmt.loc)
             self.use(stmt.exprs, stmt.loc)
             if blocks := stmt.blocks:
                 for inner in blocks:

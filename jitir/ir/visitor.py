@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Callable
-from typing import Any, ClassVar, Self, TypeVar, overload
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, NoReturn, Self, TypeVar, overload
 
 import attrs
 
 from jitir.ir.expr import EXPR_CLASSES, SHALLOW, Binary, Expr
 from jitir.ir.kernel import Kernel, Module
-from jitir.ir.order import postorder
-from jitir.ir.stmt import STMT_CLASSES, Seq, Stmt
+from jitir.ir.stmt import STMT_CLASSES, Seq, Stmt, unknown_node
 
 Node = Expr | Stmt | Kernel | Module
 _Whole = TypeVar("_Whole", bound=Stmt | Kernel | Module)
 
+_FRAMES_PER_LEVEL = 16
 _METHOD_NAMES: dict[type, str] = {
     cls: "visit" + re.sub("([A-Z])", r"_\1", cls.__name__).lower()
     for cls in (*EXPR_CLASSES, *STMT_CLASSES, Kernel, Module)
@@ -28,11 +31,40 @@ def _go_on(walker: _Walker, node: Any) -> Any:
     return walker.generic_visit(node)
 
 
-class _Walker:
-    """Dispatches on the class of a node, and handles each distinct expression once."""
+class _Methods(dict[type, Callable[[Any, Any], Any]]):
+    def __missing__(self, cls: type) -> NoReturn:
+        raise unknown_node(cls)
 
+
+class _Stack:
+    """Lets Python recurse through a deep expression. Its own frames take no room on the machine's stack."""
+
+    _lock, _needs = threading.Lock(), list[int]()
+    _usual = 0
+
+    @classmethod
+    @contextmanager
+    def deep_enough(cls, depth: int) -> Iterator[None]:
+        frames = depth * _FRAMES_PER_LEVEL
+        with cls._lock:
+            cls._usual = cls._usual if cls._needs else sys.getrecursionlimit()
+            cls._needs.append(frames)
+            sys.setrecursionlimit(cls._usual + sum(cls._needs))
+        try:
+            yield
+        finally:
+            with cls._lock:
+                cls._needs.remove(frames)
+                sys.setrecursionlimit(cls._usual + sum(cls._needs))
+
+
+class _Walker:
+    """Dispatches on the class of a node, and handles each distinct expression of a statement once."""
+
+    shares_answers: ClassVar[bool] = False  # Set it if the answer for an expression is the same wherever it stands.
     _methods: ClassVar[dict[type, Callable[[Any, Any], Any]]]
     _memo: dict[Any, Any]
+    _deepest: int  # The stack has room for an expression of this depth.
     generic_visit: Callable[..., Any]
 
     def __init_subclass__(cls) -> None:
@@ -41,22 +73,33 @@ class _Walker:
             if name.startswith("visit_") and name not in names:
                 raise TypeError(f"{cls.__name__}.{name} matches no node; the choices are {sorted(names)}")
         methods = {node: getattr(cls, name) for node, name in _METHOD_NAMES.items()}
-        cls._methods = {node: cls.generic_visit if found is _go_on else found for node, found in methods.items()}
+        cls._methods = _Methods({node: cls.generic_visit if it is _go_on else it for node, it in methods.items()})
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
-        self._memo = {}  # Made here, so that a subclass's __init__ need not call ours.
+        self._memo, self._deepest = {}, SHALLOW  # Made here, so that a subclass's __init__ need not call ours.
         return self
 
     def forget(self) -> None:
         """Handle every expression afresh. Call it when the answer for one may have changed."""
         self._memo.clear()
 
-    def _descend(self, node: Expr) -> None:
-        """Handle the operands of a deep expression from the leaves up, which bounds the recursion."""
-        for inner in postorder(node.children, self._memo):
-            if inner.depth > SHALLOW and inner not in self._memo:
-                self._memo[inner] = self._methods[inner.__class__](self, inner)
+    def _handle_deep(self, node: Expr) -> Any:
+        with _Stack.deep_enough(node.depth):
+            shallower, self._deepest = self._deepest, node.depth
+            try:
+                return self._methods[node.__class__](self, node)
+            finally:
+                self._deepest = shallower
+
+    def _handle_statement(self, node: Any) -> Any:
+        """Answers are forgotten on the way in and out, since an override may change its state around a block."""
+        if self.shares_answers:
+            return self._methods[node.__class__](self, node)
+        self._memo.clear()
+        result = self._methods[node.__class__](self, node)
+        self._memo.clear()
+        return result
 
 
 for _name in _METHOD_NAMES.values():
@@ -68,11 +111,10 @@ class Visitor(_Walker):
 
     def visit(self, node: Node) -> None:
         if not isinstance(node, Expr):
-            self._methods[node.__class__](self, node)
+            self._handle_statement(node)
         elif node not in self._memo:
-            if node.depth > SHALLOW:
-                self._descend(node)
-            self._memo[node] = self._methods[node.__class__](self, node)
+            handle = _Walker._handle_deep if node.depth > self._deepest else self._methods[node.__class__]
+            self._memo[node] = handle(self, node)
 
     def generic_visit(self, node: Node) -> None:
         parts: tuple[Node, ...]
@@ -105,13 +147,12 @@ class Mutator(_Walker):
     def mutate(self, node: Module) -> Module: ...
     def mutate(self, node: Any) -> Any:
         if not isinstance(node, Expr):
-            return self._methods[node.__class__](self, node)
+            return self._handle_statement(node)
         memo = self._memo
         result = memo.get(node)
         if result is None:
-            if node.depth > SHALLOW:
-                self._descend(node)
-            result = memo[node] = self._methods[node.__class__](self, node)
+            handle = _Walker._handle_deep if node.depth > self._deepest else self._methods[node.__class__]
+            result = memo[node] = handle(self, node)
             if result is None:
                 raise TypeError(f"{type(self).__name__}.{_METHOD_NAMES[type(node)]} must return an expression")
         return result

@@ -34,6 +34,7 @@ def free_vars(root: Expr | Stmt | Kernel) -> list[Symbol]:
     """The variables and buffers that are used in `root` and not defined in it, in order of first use."""
     stmts = [] if isinstance(root, Expr) else list(statements(root))
     exprs = [root] if isinstance(root, Expr) else [expr for stmt in stmts for expr in stmt.exprs]
+    exprs += root.extents if isinstance(root, Kernel) else ()
     bound = {stmt.binds for stmt in stmts}
     return [node for node in postorder(exprs) if isinstance(node, Symbol) and node not in bound]
 
@@ -41,8 +42,19 @@ def free_vars(root: Expr | Stmt | Kernel) -> list[Symbol]:
 class Substituter(Mutator):
     """Replaces expressions, and does not enter subtrees whose summary rules out a match."""
 
+    shares_answers = True
+
     def __init__(self) -> None:
         self._wanted = 0
+
+    def visit_kernel(self, kernel: Kernel) -> Kernel:
+        def replaced(extents: tuple[Any, ...]) -> tuple[Any, ...]:
+            return tuple([None if extent is None else self.mutate(extent) for extent in extents])
+
+        if replaced(kernel.extents) != kernel.extents:
+            params = [attrs.evolve(p, shape=replaced(p.shape), strides=replaced(p.strides)) for p in kernel.params]
+            kernel = attrs.evolve(kernel, params=params, grid=replaced(kernel.grid))
+        return Mutator.generic_visit(self, kernel)
 
     def replace(self, old: Expr, new: Expr) -> None:
         self._memo[old] = new

@@ -17,7 +17,7 @@ from jitir.onednn.reading import OnednnParser
 from jitir.text.parser import Line, Ranges
 
 FIRST_PASS = "inject_external_var_let"
-_REORDER_CONFIG = {"regs": 128, "simd": 16}
+_REORDER_REGS, _REORDER_SIMD = 128, 16
 _PREFIX = re.compile(r"\[(TRACE|DEBUG| INFO| WARN|FATAL| ?PERF)\](\[[^\]]*\])?")
 _CONFIG = re.compile(r"Exec config:\s*(\w+),(?:.*?(?<!vec )SIMD: ([0-9]{1,2}),)?.*?regs: ([0-9]{1,9})")
 _HEADING = re.compile(r"=== After (\S+)")
@@ -83,7 +83,7 @@ class Stage:
                 machine = attrs.evolve(machine, regs=int(match[3]), simd=int(match[2] or 0))
             except JitirError as error:
                 raise ParseError(error.cause, Location(self.file, number)) from None
-        return machine if self.has_own_config else attrs.evolve(machine, **_REORDER_CONFIG)
+        return machine if self.has_own_config else attrs.evolve(machine, regs=_REORDER_REGS, simd=_REORDER_SIMD)
 
     def _ranges(self) -> Ranges:
         ranges: Ranges = {}

@@ -12,7 +12,7 @@ from jitir.ir.expr import Binary, Cast, Expr, Imm, Select, Shuffle, Ternary, Una
 from jitir.ir.ops import BITWISE, SHIFTS, Op
 from jitir.ir.types import Type, s32, s64, type_of, u32
 
-_OPERATIONS = (Binary, Ternary, Unary, Select)
+_OPERATIONS: tuple[type, ...] = (Binary, Ternary, Unary, Select)
 
 
 def meeting_type(*types: Type) -> Type:
@@ -48,7 +48,7 @@ def _element_type(node: Any) -> Type:
 
 def meaning(node: Any) -> Expr:
     """What oneDNN computes for the text of this operation. If that differs from the node, it is a `Cast`."""
-    if node.__class__ not in _OPERATIONS or not node.type.is_int:
+    if type(node) not in _OPERATIONS or not node.type.is_int:
         return node  # type: ignore[no-any-return]
     op, type_ = getattr(node, "op", None), _element_type(node).x(node.type.lanes)
     if op in SHIFTS:
@@ -76,7 +76,7 @@ def spelling(node: Any) -> Expr:
     if isinstance(node.a, Binary) and isinstance(node.a.a, Cast) and node.a.a.a.type.is_int and node.a.type.is_int:
         op, first, second = node.a.op, node.a.a.a, node.a.b
         candidates += [Binary(op, a, b) for a in _with_source(first) for b in _with_source(second)]
-    return next((each for each in candidates if meaning(each) is node), node)  # type: ignore[no-any-return]
+    return next((each for each in candidates if meaning(each) is node), node)
 
 
 def _with_source(operand: Expr) -> list[Expr]:

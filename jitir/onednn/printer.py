@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import attrs
+
 from jitir.analysis.measure import Measured
 from jitir.analysis.ranges import Ranges
 from jitir.errors import EmitError
 from jitir.ir.expr import GRID_VARS, Apply, Buffer, Cast, Dim, Expr, Imm, Ptr, Shuffle, Space, Symbol, Var
 from jitir.ir.kernel import Kernel
+from jitir.ir.message import THIRD_DWORD_SUFFIX, message_named
 from jitir.ir.stmt import For, Launch, Send, Stmt, View
 from jitir.ir.types import Type, f32, s32, s64
 from jitir.ir.walk import free_vars
@@ -81,6 +84,8 @@ class _Printer(Printer):
             raise _refuse(f"a {type(stmt).__name__.lower()}")
         if isinstance(stmt, For) and stmt.var.type is not s32:
             raise _refuse(f"a loop that counts in {stmt.var.type}")
+        if isinstance(stmt, Send) and stmt.message.address_at:
+            stmt = attrs.evolve(stmt, message=message_named(stmt.message.name.removesuffix(THIRD_DWORD_SUFFIX)))
         return super().head(stmt)
 
     def send_args(self, send: Send) -> tuple[Expr | None, ...]:

@@ -104,6 +104,8 @@ def _with_flags_and_aliases_explicit(kernel: Kernel) -> Kernel:
 class _AliasInliner(Mutator):
     """A let that only names a load reads its buffer at each use."""
 
+    shares_answers = True
+
     def __init__(self, outline: Outline) -> None:
         self.operands, self.values = Operands(), dict[Expr, Expr]()
         for place in outline.places:
@@ -127,6 +129,8 @@ class _AliasInliner(Mutator):
 
 class _FlagSpreader(Mutator):
     """A scalar mask is a whole flag register, of which each lane reads its own bit."""
+
+    shares_answers = True
 
     def __init__(self, simd: int) -> None:
         self.operands, self.is_short = Operands(), 0 < simd < 32

@@ -130,7 +130,7 @@ def _conversion(code: Code, node: Any) -> Expr:
         return arithmetic.division(code, node)
     type_ = node.operand_type if isinstance(node, Binary) else node.type
     operands = [each if each.type.is_bool else as_elements(type_, each) for each in node.children]
-    return Binary(node.op, *operands) if isinstance(node, Binary) else node.with_children(operands)  # type: ignore[no-any-return]
+    return Binary(node.op, *operands) if isinstance(node, Binary) else node.with_children(operands)
 
 
 def _region(code: Code, node: Any) -> Any:
@@ -223,7 +223,7 @@ def _mask_and(code: Code, node: Binary) -> Expr:
     plain = _with_operands(node, lambda side: side if code.of(side).negation_of is None else code.as_compare(side))
     if plain is not node:
         return plain  # type: ignore[no-any-return]
-    return node.b & node.a if code.of(node.a).is_chain else node.a & code.as_compare(node.b)
+    return node.b & node.a if code.of(node.a).is_chain else node.a & code.as_compare(node.b)  # type: ignore[no-any-return]
 
 
 def _mask_shuffle(code: Code, node: Any) -> Any:
@@ -267,6 +267,8 @@ def _loop(code: Code, loop: For) -> Stmt:
 
 
 def _header(code: Code, send: Send) -> Stmt:
+    if send.message.address_at:
+        raise NoLegalForm
     copy = Load(send.header_type, buffer_of(send.address), offset_of(send.address))
     header = Buffer(code.fresh("h"), max(copy.type.size, SMALLEST_HEADER))
     return Seq([Alloc(header), Store(header, 0, copy), attrs.evolve(send, address=header)])

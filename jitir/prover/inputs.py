@@ -85,7 +85,7 @@ class Inputs:
 def _as_declared(param: Param, pointer: Pointer, evaluate: Evaluator) -> Pointer:
     def extents(declared: tuple[Expr | None, ...], otherwise: Lanes) -> Lanes:
         return tuple(
-            other if extent is None else _clamped(evaluate(extent)[0], 0)
+            other if extent is None else larger(evaluate(extent)[0], FALSE)
             for extent, other in zip(declared or [None] * len(otherwise), otherwise)
         )
 
@@ -95,4 +95,7 @@ def _as_declared(param: Param, pointer: Pointer, evaluate: Evaluator) -> Pointer
     first, limit = pointer.first, pointer.limit
     if param.shape and None not in param.shape:
         first, limit = FALSE, elements_spanned(shape, strides) * buffer.elem.size
+    shape, strides = (
+        tuple([_clamped(extent, 0) for extent in each]) for each in (shape, strides)
+    )  # As `Dim` has them.
     return Pointer(pointer.memory, FALSE, first, limit, shape, strides)

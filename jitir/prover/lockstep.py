@@ -44,12 +44,19 @@ class Comparison:
             path.claim(truth)
 
         numbers = itertools.count()
-        first = Machine(self.before, self.inputs.given_to(self.before, path.assume), path, path.assume).events
+        given = self.inputs.given_to(self.before, path.assume)
+        known = {given[buffer].memory.name: given[buffer] for buffer in self.before.buffers}
+        first = Machine(self.before, given, path, path.assume).events
         mine = next(first, None)
         try:
             for extents in zip(self.inputs.grid(self.before, path.assume), self.inputs.grid(self.after, claim)):
                 claim(equal(*extents))
-            second = Machine(self.after, self.inputs.given_to(self.after, claim), path, claim).events
+            given = self.inputs.given_to(self.after, claim)
+            for pointer in (given[buffer] for buffer in self.after.buffers if buffer.elem):
+                declared = known[pointer.memory.name]
+                for extents in zip(pointer.shape + pointer.strides, declared.shape + declared.strides):
+                    claim(equal(*extents))
+            second = Machine(self.after, given, path, claim).events
             theirs = next(second, None)
             while mine or theirs:
                 if mine and theirs and mine.resembles(theirs) and path.holds(equal(mine.guard, theirs.guard)):

@@ -6,22 +6,20 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from typing import Any
 
 from jitir.ir.atomics import ATOMICS, atomic_operation
-from jitir.ir.expr import Apply, Buffer, Dim, Expr, Imm, Load, Ptr, Space, buffer_of, offset_of
+from jitir.ir.expr import Apply, Buffer, Dim, Expr, Imm, Load, Ptr, Space, buffer_of
 from jitir.ir.intrinsics import intrinsic_named
 from jitir.ir.kernel import Kernel
 from jitir.ir.order import postorder
 from jitir.ir.shapes import dense_strides
 from jitir.ir.stmt import Alloc, Call, For, If, Let, Send, Seq, StmtGroup, Store, Switch, View
 from jitir.ir.types import Type, ptr, s32, s64, u64
-from jitir.ir.walk import let_value, statements
+from jitir.ir.walk import let_value
 from jitir.prover.events import Event
 from jitir.prover.memory import Memory, Pointer, elements_spanned
 from jitir.prover.operators import Lanes, Require, computed, converted, spread
 from jitir.prover.paths import GaveUp, Path
 from jitir.prover.terms import FALSE, TRUE, Term, all_of, any_of, at_least, choice, constant, equal, implies
 from jitir.text.names import FreshNames
-
-_OLD_SLM_OFFSET = 8
 
 
 class Evaluator:
@@ -65,22 +63,9 @@ class Evaluator:
         return ((pointer.memory.address + pointer.offset).wrapped(u64.lo, u64.hi),)
 
 
-def old_style_sends(kernel: Kernel) -> set[int]:
-    """The ids of block sends to SLM whose offset the kernel has put in the third dword of the header."""
-    stored, found = set[tuple[Expr, Expr]](), set[int]()
-    for stmt in statements(kernel):
-        if isinstance(stmt, Store):
-            stored.add((stmt.buffer, stmt.offset))
-        elif isinstance(stmt, Send) and stmt.header is not None and stmt.message.is_block and stmt.slot_bytes == 4:
-            header, start = buffer_of(stmt.header), offset_of(stmt.header)
-            if isinstance(start, Imm) and (header, start) not in stored:
-                found.update([id(stmt)] * ((header, Imm(start.bits + _OLD_SLM_OFFSET)) in stored))
-    return found
-
-
 def _kind(type_: Type) -> Hashable:
     """Integers are compared by value, whatever their types. Floats are compared by their bits."""
-    return type_.base if type_.is_float else "integer", type_.lanes
+    return "integer" if type_.is_int else type_.base, type_.lanes
 
 
 class Machine:
@@ -89,7 +74,6 @@ class Machine:
     def __init__(self, kernel: Kernel, inputs: Mapping[Expr, Any], path: Path, require: Require) -> None:
         self._evaluate, self._path, self._require = Evaluator(inputs, require, path.solver.time_left), path, require
         self._values = self._evaluate.values
-        self._old_style = old_style_sends(kernel)
         # What other threads can change, under keys that the other kernel shares.
         self._shared: dict[Hashable, Memory] = {inputs[b].memory.name: inputs[b].memory for b in kernel.buffers}
         self._keys: dict[Buffer, Hashable] = {}
@@ -108,7 +92,7 @@ class Machine:
 
     def _alloc(self, stmt: Alloc) -> None:
         buffer = stmt.buffer
-        memory = Memory(buffer.name.removesuffix("_slm"), buffer.size)
+        memory = Memory(buffer.name.removesuffix("_slm") if buffer.space is Space.SLM else buffer.name, buffer.size)
         memory.overwrite(TRUE, (Alloc, buffer.size))  # It starts with any contents, the same in both kernels.
         count = constant(buffer.size // (buffer.elem.size if buffer.elem else 1))
         self._values[buffer] = Pointer(memory, FALSE, FALSE, constant(buffer.size), (count,), (TRUE,))
@@ -167,7 +151,21 @@ class Machine:
         pointer.store(type_, offsets, value, self._require, enabled)
         if stmt.buffer.space is Space.REGISTER:
             return ()
-        return [_access("store", pointer.memory, type_, enabled, offsets, value)]
+        return [self._access("store", pointer.memory, type_, enabled, offsets, value)]
+
+    def _access(self, op: str, memory: Memory, type_: Type, enabled: Lanes, offsets: Lanes, data: Lanes) -> Event:
+        is_compare = op in ATOMICS and op != "atomic_add"
+        head = op, memory.name, memory.size is None, type_.bits, _kind(type_), type_.signed and is_compare
+        bits = [lane.wrapped(0, (1 << type_.bits) - 1) for lane in data] if type_.is_int else data
+        event = Event(head, any_of(enabled), enabled, [*zip(enabled, offsets), *zip(enabled, bits)])
+        event.overwrites = self._overlapping([memory]) if data else {}
+        return event
+
+    def _overlapping(self, written: Iterable[Memory]) -> dict[Any, Memory]:
+        """Two pointer parameters may be one array, so a write through one may change the others in any way."""
+        written = [memory for memory in written if memory.size is None]
+        others = [memory for memory in self._shared.values() if memory.size is None and memory not in written]
+        return {memory.name: memory for memory in others} if written else {}
 
     def _call(self, stmt: Call) -> Iterable[Event]:
         event = self._opaque_event(stmt, stmt.name, stmt.args)
@@ -186,7 +184,9 @@ class Machine:
                 continue
             value = self._evaluate(arg)
             if isinstance(value, Pointer):
-                head.append((position, value.memory.name, places.setdefault(value.memory, len(places))))
+                head.append(
+                    (position, value.memory.name, buffer_of(arg).space, places.setdefault(value.memory, len(places)))
+                )
                 values.append(value.offset)
                 if modelled and buffer_of(arg).elem:
                     values += value.shape + value.strides
@@ -194,6 +194,7 @@ class Machine:
                 head.append((position, arg.type if modelled else _kind(arg.type)))
                 values += value
         written = {places[memory]: memory for memory in (self._values[buffer].memory for buffer in stmt.writes)}
+        written |= self._overlapping(written.values())
         return Event(tuple(head), values=[(TRUE, value) for value in values], reads=list(places), overwrites=written)
 
     def _send(self, stmt: Send) -> Iterable[Event]:
@@ -204,7 +205,7 @@ class Machine:
         addresses = self._evaluate(stmt.address)
         if stmt.header is not None:
             type_ = stmt.header_type
-            skip = constant(_OLD_SLM_OFFSET if id(stmt) in self._old_style else 0)
+            skip = constant(message.address_at)
             addresses = addresses.load(type_, addresses.region(type_, skip), self._required_where(any_lane))
         counts = (any_lane,) if message.is_block else mask
         event.values = [*event.values, *((counts[slot % len(counts)], at) for slot, at in enumerate(addresses))]
@@ -226,7 +227,7 @@ class Machine:
         offsets, moved = tuple([(at + start).wrapped(s64.lo, s64.hi) for at in address]), Lanes()
         if op not in ("load", "prefetch") and registers:
             moved = registers.load(type_, registers.region(type_), require, enabled)
-        yield (event := _access(op, target.memory, type_, enabled, offsets, moved))
+        yield (event := self._access(op, target.memory, type_, enabled, offsets, moved))
         enabled, offsets = event.mask, tuple([at for _, at in event.values[: type_.lanes]])  # See `Event.adopt`.
         if op == "load" and registers:
             loaded = target.load(type_, offsets, require, enabled)
@@ -237,11 +238,6 @@ class Machine:
                 old = target.load(type_, (at,), require, (on,))
                 new = computed(atomic_operation(op, type_), [old, new], require)
             target.store(type_, (at,), new, require, (on,))
-
-
-def _access(op: str, memory: Memory, type_: Type, enabled: Lanes, offsets: Lanes, data: Lanes) -> Event:
-    head = op, memory.name, type_.bits, _kind(type_), type_.signed and op in ATOMICS
-    return Event(head, any_of(enabled), enabled, [*zip(enabled, offsets), *zip(enabled, data)])
 
 
 _RUNNERS: dict[type, Callable[[Machine, Any], Iterable[Event] | None]] = {

@@ -9,10 +9,13 @@ from importlib.util import find_spec
 import attrs
 
 from jitir.errors import UsageError
-from jitir.interp.check import check, declares_launch, is_dealt_out
+from jitir.interp.check import check, is_dealt_out
+from jitir.interp.interface import takes_any_launch
 from jitir.interp.renaming import with_matching_names
-from jitir.interp.samples import Sample
-from jitir.ir.kernel import Kernel
+from jitir.interp.samples import Sample, named_inputs
+from jitir.ir.compare import same
+from jitir.ir.expr import Buffer
+from jitir.ir.kernel import Kernel, Module, as_module
 
 SECONDS = 60.0
 _MAX_SECONDS = 1_000_000
@@ -20,7 +23,8 @@ _SAMPLES, _SAMPLE_STEPS = 3, 100_000
 _DOUBTS = 8  # Counterexamples that the interpreter may turn down before the search ends.
 _UNCONFIRMED = (
     "the solver sees a difference that the interpreter does not confirm; "
-    "it may rest on the values of floats, on what a call leaves in a buffer, or on a very long run"
+    "it may rest on the values of floats, on arrays that overlap, on what a call leaves in a buffer, "
+    "or on a very long run"
 )
 _NO_LAUNCH = ", if the second kernel is launched as the first declares"
 
@@ -51,10 +55,13 @@ def require_z3() -> None:
         raise UsageError("proofs need z3; in jitir's folder, run: pip install -e '.[prove]'")
 
 
-def prove(before: Kernel, after: Kernel, *, seconds: float = SECONDS, samples: int = _SAMPLES) -> Proof:
+def prove(
+    before: Kernel | Module, after: Kernel | Module, *, seconds: float = SECONDS, samples: int = _SAMPLES
+) -> Proof:
     """Whether `after` has the events of `before` on all inputs in range on which `before` has no error.
 
     It first tries so many `samples`, which find a plain difference sooner, and one between floats at all.
+    Two modules are proved kernel by kernel, and must have the same host.
     """
     require_z3()
     from jitir.prover.lockstep import Comparison
@@ -64,15 +71,18 @@ def prove(before: Kernel, after: Kernel, *, seconds: float = SECONDS, samples: i
         raise UsageError(f"the time for a proof must be more than 0 and at most {_MAX_SECONDS} s, got {seconds:g}")
     if after is before:
         return Proof(Verdict.PROVED, "the kernel is unchanged")
-    sampled = check(before, after, count=samples, max_steps=_SAMPLE_STEPS)
+    if isinstance(before, Module) or isinstance(after, Module):
+        return _prove_modules(as_module(before), as_module(after), seconds, samples)
+    solver = Solver(seconds)
+    sampled = check(before, after, count=samples, max_steps=_SAMPLE_STEPS, seconds=seconds / 4)
     if sampled.difference and not sampled.outlasted:
         return Proof(Verdict.REFUTED, sampled.difference, sampled.sample)
     if is_dealt_out(before, after):
         return Proof(Verdict.UNKNOWN, "the second kernel deals the work to a grid, and a proof covers one thread")
-    comparison, doubts = Comparison(*with_matching_names(before, after), Solver(seconds)), 0
+    comparison, doubts = Comparison(*with_matching_names(before, after), solver), 0
     try:
         for sample in itertools.islice(comparison.counterexamples(), _DOUBTS):
-            confirmed = check(before, after, inputs=[sample])
+            confirmed = check(before, after, inputs=[sample, *_overlapping(before, sample)])
             if confirmed.difference and not confirmed.outlasted:
                 return Proof(Verdict.REFUTED, confirmed.difference, confirmed.sample)
             doubts += 1
@@ -83,5 +93,32 @@ def prove(before: Kernel, after: Kernel, *, seconds: float = SECONDS, samples: i
     if not comparison.any_input_runs:
         return Proof(Verdict.UNKNOWN, "the first kernel has an error on every input")
     paths = f"{comparison.paths} path{'s' * (comparison.paths > 1)}"
-    note = _NO_LAUNCH if declares_launch(before) and not declares_launch(after) else ""
+    note = _NO_LAUNCH if takes_any_launch(after) and (before.grid or before.threads != after.threads) else ""
     return Proof(Verdict.PROVED, f"same events on all inputs in range, along {paths}{note}")
+
+
+def _overlapping(kernel: Kernel, sample: Sample) -> list[Sample]:
+    """The same inputs, with all buffers at one address."""
+    buffers = [name for name, symbol in named_inputs(kernel).items() if isinstance(symbol, Buffer)]
+    return [sample | dict.fromkeys(buffers, 0)] * (len(buffers) > 1)
+
+
+def _prove_modules(before: Module, after: Module, seconds: float, samples: int) -> Proof:
+    """A kernel may rightly differ on inputs that its host never passes, so only whole runs can refute two hosts."""
+    if before.host and after.host and (sampled := check(before, after, max_steps=_SAMPLE_STEPS)).difference:
+        return Proof(Verdict.REFUTED, sampled.difference, sampled.sample)
+    if not same(Module((), before.host), Module((), after.host)):
+        return Proof(Verdict.UNKNOWN, "the hosts differ, and a proof covers only kernels")
+    is_single = len(before.kernels) == len(after.kernels) == 1 and not before.host
+    if not is_single and [kernel.name for kernel in before.kernels] != [kernel.name for kernel in after.kernels]:
+        return Proof(Verdict.UNKNOWN, "the modules hold other kernels")
+    for old, new in zip(before.kernels, after.kernels):
+        if before.host and [param.symbol.name for param in old.params] != [param.symbol.name for param in new.params]:
+            return Proof(Verdict.UNKNOWN, f"the host passes its arguments to other parameters of {old.name}")
+        proof = prove(old, new, seconds=seconds / len(before.kernels), samples=samples)
+        if is_single:
+            return proof
+        if not proof:
+            verdict = Verdict.UNKNOWN if before.host else proof.verdict
+            return Proof(verdict, f"in {old.name}: {proof.reason}", None if before.host else proof.sample)
+    return Proof(Verdict.PROVED, "each kernel has the same events on all inputs in range")

@@ -10,9 +10,9 @@ from typing import Any
 import attrs
 
 from jitir.errors import JitirError, Location, ParseError
-from jitir.ir.expr import Buffer, Expr, Load, Space, Symbol, Var, buffer_of, offset_of
+from jitir.ir.expr import Buffer, Expr, Imm, Load, Space, Symbol, Var, buffer_of, offset_of
 from jitir.ir.kernel import Kernel, Module, Param
-from jitir.ir.message import SEND_NAME, message_named
+from jitir.ir.message import SEND_NAME, THIRD_DWORD, THIRD_DWORD_SUFFIX, message_named
 from jitir.ir.stmt import (
     CALL_NAME_PATTERN,
     SUFFIX_PATTERN,
@@ -96,6 +96,7 @@ class _Block:
     finish: Callable[..., Any]
     stmts: list[Any] = attrs.Factory(list)
     shadowed: dict[str, Expr | None] = attrs.Factory(dict)  # What each name that it binds means outside.
+    stored: set[tuple[Expr, Expr]] = attrs.Factory(set)  # The buffers and offsets of its stores.
     earlier_arms: tuple[Seq, ...] = ()
 
 
@@ -165,6 +166,8 @@ class KernelParser:
         if len(self.blocks) == 1:
             raise ParseError("'}' closes no block")
         block = self.blocks.pop()
+        if block.kind == "group":
+            self.blocks[-1].stored |= block.stored
         for name, old in block.shadowed.items():
             if old is None:
                 del self.scope[name]
@@ -270,7 +273,19 @@ class KernelParser:
             return Call(name, args, suffix, loc=self.loc)
         if len(args) < 4 or args[0] is None or args[1] is None:
             raise ParseError(f"{name} takes memory, a header or offset, registers and a mask")
-        return Send(message_named(name), args[0], args[1], args[2], args[3], args[4:], suffix, loc=self.loc)
+        send = Send(message_named(name), args[0], args[1], args[2], args[3], args[4:], suffix, loc=self.loc)
+        if send.header is not None and send.message.is_block and send.slot_bytes == 4 and not send.message.address_at:
+            header, start = buffer_of(send.header), offset_of(send.header)
+            stored = (
+                [self.is_stored(header, start.bits + at) for at in (0, THIRD_DWORD)] if isinstance(start, Imm) else []
+            )
+            if stored == [False, True]:
+                return attrs.evolve(send, message=message_named(name + THIRD_DWORD_SUFFIX))
+        return send
+
+    def is_stored(self, buffer: Buffer, offset: int) -> bool:
+        """Whether a store at that offset is on every path to this line."""
+        return any((buffer, Imm(offset)) in block.stored for block in self.blocks)
 
     def store(self, left: str, right: str) -> Stmt:
         place = self.expr(left) if "." in left else None
@@ -278,6 +293,7 @@ class KernelParser:
             raise ParseError(f"cannot assign to {left.strip()[:60]}: write x.s32 = ..., or b.s32(0) = ...")
         value, *rest = _MASK.split(right, 1)
         mask = self.expr(rest[0].removesuffix("[FILL]")) if rest else None
+        self.blocks[-1].stored.add((place.buffer, place.offset))
         fill = right.endswith("[FILL]") and bool(rest)
         return Store(place.buffer, place.offset, self.expr(value), place.type, place.stride, mask, fill, loc=self.loc)
 

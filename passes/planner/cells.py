@@ -105,7 +105,7 @@ class Cells:
         buffer, start = buffer_of(send.address), offset_of(send.address)
         fields, values, size = [], [], 0
         for field, value in sorted(self.contents[buffer].items(), key=lambda cell: cell[0].offset):
-            if isinstance(start, Imm) and field.offset == start.bits + size:
+            if isinstance(start, Imm) and not send.message.address_at and field.offset == start.bits + size:
                 fields.append(Field(size, field.type))
                 values.append(value)
                 size += field.type.size

@@ -12,11 +12,12 @@ import attrs
 
 from jitir.errors import UsageError
 from jitir.tools.bench import processes
+from jitir.tools.bench.growth import growth
 from jitir.tools.bench.jobs import JOBS, PEERS, Comparison, compare, installed_peers
 from jitir.tools.parallel import progress_bar
 from jitir.tools.report.table import Table
 
-_ALL_JOBS = (*JOBS, "start")
+_ALL_JOBS = (*JOBS, "start", "growth")
 _MAX_NODES = 10_000_000
 
 
@@ -54,6 +55,8 @@ def _comparisons(args: argparse.Namespace) -> Iterator[Comparison]:
         for job in args.only:
             if job == "start":
                 yield from processes.start_up(args.repeats)
+            elif job == "growth":
+                yield from growth()
             else:
                 yield from compare(job, args.nodes, args.peers or installed_peers(), args.repeats)
             progress.update()

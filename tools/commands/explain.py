@@ -7,8 +7,16 @@ import json
 
 from jitir.files import STYLES, to_text
 from jitir.ir.kernel import Module
-from jitir.tools.options import add_input_options, add_pass_options, load_module, only_kernel, pass_options
-from jitir.tools.output import check_destination, write_output
+from jitir.tools.options import (
+    add_input_options,
+    add_pass_options,
+    check_kernel_destination,
+    for_style,
+    load_module,
+    only_kernel,
+    pass_options,
+)
+from jitir.tools.output import write_output
 from jitir.tools.report import explain
 from jitir.tools.report.pipelines import known_options
 
@@ -29,9 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    check_destination(args.output)
+    check_kernel_destination(args)
     module = load_module(args.file, args)
-    kernel = only_kernel(module, args.file)
+    kernel = only_kernel(for_style(module, args.emit), args.file)
     options = known_options([args.passes], pass_options(args))
     report = explain(kernel, args.passes, pins=args.pin, forbids=args.forbid, host=module.host, **options)
     answers = {name: report.why(name) for names in args.why for name in names.split(",")}

@@ -9,11 +9,19 @@ from jitir.analysis.measure import Measured
 from jitir.errors import UsageError
 from jitir.files import STYLES, to_text
 from jitir.ir.kernel import Kernel, Module
-from jitir.passes import Pass, as_pipeline, optimize
+from jitir.passes import Pass, as_pipeline, legalize, optimize
 from jitir.tools.commands.check import add_check_options, report_check
 from jitir.tools.commands.prove import add_proof_options, report_proof
-from jitir.tools.options import add_input_options, add_pass_options, load_module, load_user_code, pass_options
-from jitir.tools.output import check_destination, write_output
+from jitir.tools.options import (
+    add_input_options,
+    add_pass_options,
+    check_kernel_destination,
+    for_style,
+    load_module,
+    load_user_code,
+    pass_options,
+)
+from jitir.tools.output import write_output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,10 +42,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    check_destination(args.output)
+    check_kernel_destination(args)
     load_user_code(args)
     pipeline = as_pipeline(args.passes)
-    before = latest = load_module(args.file, args)
+    before = latest = for_style(load_module(args.file, args), args.emit)
     needs_host = False  # A pass has used what the host passes, so a kernel alone may rightly differ.
 
     def after_each(each: Pass, module: Module, seconds: float) -> None:
@@ -53,6 +61,7 @@ def run(args: argparse.Namespace) -> int:
 
     after = optimize(before, pipeline, strict=args.strict, after_each=after_each, **pass_options(args))
     text = to_text(after, args.emit)
+    after = legalize(after) if args.emit == "onednn" else after  # The figures and checks are of what is printed.
     if needs_host and args.prove:
         raise UsageError("a proof covers one thread of one kernel, and these passes rely on the host: use --check")
     for old, new in zip(before.kernels, after.kernels):

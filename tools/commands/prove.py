@@ -6,9 +6,9 @@ import argparse
 import sys
 from typing import TextIO
 
-from jitir.ir.kernel import Kernel
-from jitir.tools.commands.check import DIFFERENT, UNDECIDED
-from jitir.tools.options import add_input_options, load_kernel
+from jitir.ir.kernel import Kernel, Module
+from jitir.tools.commands.check import DIFFERENT, UNDECIDED, loses_host
+from jitir.tools.options import add_input_options, load_pair
 
 
 def add_proof_options(parser: argparse.ArgumentParser) -> None:
@@ -23,10 +23,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    return report_proof(load_kernel(args.first, args), load_kernel(args.second, args), args, sys.stdout)
+    first, second = load_pair(args)
+    if not loses_host(first, second) and not (first.host and second.host):
+        first, second = Module(first.kernels), Module(second.kernels)
+    return report_proof(first, second, args, sys.stdout)
 
 
-def report_proof(before: Kernel, after: Kernel, args: argparse.Namespace, stream: TextIO) -> int:
+def report_proof(before: Kernel | Module, after: Kernel | Module, args: argparse.Namespace, stream: TextIO) -> int:
     from jitir.prover.proof import Verdict, prove
 
     proof = prove(before, after, seconds=args.seconds)

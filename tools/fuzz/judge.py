@@ -14,7 +14,7 @@ import attrs
 
 from jitir.analysis.measure import Measured
 from jitir.errors import UsageError, VerifyError
-from jitir.interp.check import CheckResult, check, declares_launch
+from jitir.interp.check import CheckResult, check
 from jitir.interp.samples import Sample
 from jitir.ir.compare import same
 from jitir.ir.kernel import Kernel, Module
@@ -145,11 +145,13 @@ class Judge:
         return next(filter(None, (_broken_limit(step, old, new) for old, new in pairs)), None)
 
     def _other_behaviour(self, culprit: str, old: Kernel, new: Kernel, case: Case, tally: Tally) -> Finding | None:
-        if declares_launch(old) and not declares_launch(new):
-            return Finding("behaviour", culprit, "launch", "the kernel has lost its threads and grid")
+        if (old.grid and not new.grid) or old.threads != new.threads:
+            return Finding("behaviour", culprit, "launch", "the kernel has lost its threads or its grid")
+        if [param.symbol.name for param in old.params] != [param.symbol.name for param in new.params]:
+            return Finding("behaviour", culprit, "parameters", "the kernel takes other parameters, or in another order")
         outcome = self._compared(old, new, case)
         difference, inputs = outcome.difference, outcome.sample
-        if outcome and self.proof_seconds:
+        if not difference and outcome.compared + outcome.truncated and self.proof_seconds:
             proof = prove(old, new, seconds=self.proof_seconds, samples=0)
             tally.verdicts[proof.verdict.value] += 1
             if proof.verdict is Verdict.REFUTED:
@@ -157,7 +159,7 @@ class Judge:
         if difference:
             site = "error" if difference.startswith("only the second") else "events"
             return Finding("behaviour", culprit, site, difference, inputs)
-        tally.uncompared += not outcome
+        tally.uncompared += not outcome.compared + outcome.truncated
         return None
 
     def _compared(self, old: Kernel, new: Kernel, case: Case) -> CheckResult:

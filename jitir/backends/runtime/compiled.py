@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from jitir.backends.dialects import dialect_named
@@ -16,7 +17,7 @@ from jitir.interp.arguments import Signature
 from jitir.interp.run import Launcher, runnable
 from jitir.ir.kernel import Kernel, Module
 
-_LAUNCHERS = {"c": host_launcher, "opencl": opencl_launcher, "cuda": cuda_launcher}
+_LAUNCHERS = {"c": host_launcher, "cuda": cuda_launcher}
 
 
 class Compiled:
@@ -30,14 +31,18 @@ class Compiled:
         self._launcher(*signature.bind(signature.in_order(args, named), grid))
 
 
-def compile(program: Kernel | Module, backend: str = "c", options: Sequence[str] = ()) -> Compiled:
-    """Compile for the back end `c`, `opencl` or `cuda`. `options` go to its compiler."""
+def compile(program: Kernel | Module, backend: str = "c", options: Sequence[str] = (), exact: bool = True) -> Compiled:
+    """Compile for the back end `c`, `opencl` or `cuda`. `options` go to its compiler.
+
+    Without `exact`, a device may flush denormals and round its divisions as it can.
+    """
     dialect = dialect_named(backend)
     if isinstance(options, str):
         raise UsageError(f"options must be a list of strings, as in {options.split()}")
 
     def launcher_of(signature: Signature) -> Launcher:
         source = source_of([signature.kernel], dialect)
-        return _LAUNCHERS[backend](signature, source.text, Parameters(signature.kernel, source.dims[0]), options)
+        launcher: Any = partial(opencl_launcher, exact=exact) if backend == "opencl" else _LAUNCHERS[backend]
+        return launcher(signature, source.text, Parameters(signature.kernel, source.dims[0]), options)  # type: ignore[no-any-return]
 
     return Compiled(*runnable(program, launcher_of))

@@ -42,6 +42,9 @@ def open_nvrtc() -> Any:
 def compile_cubin(source: str, architecture: str, options: Sequence[str] = ()) -> tuple[bytes, str]:
     """Machine code for an architecture such as `sm_90`, and the compiler's log. It needs no GPU."""
     nvrtc = open_nvrtc()
+    known = [f"sm_{number}" for number in _result(nvrtc.nvrtcGetSupportedArchs())]
+    if architecture.rstrip("af") not in known:
+        raise UsageError(f"this NVRTC cannot compile for {architecture}; it has {', '.join(known)}")
     flags = [flag.encode() for flag in (f"--gpu-architecture={architecture}", *_FLAGS, *options)]
     program = _result(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
     try:
@@ -97,6 +100,8 @@ def _cubin(source: str, architecture: str, options: Sequence[str]) -> bytes:
     def build(path: Path) -> None:
         path.write_bytes(compile_cubin(source, architecture, options)[0])
 
+    if "#include" in source or any("include" in option for option in options):  # A header may have changed.
+        return compile_cubin(source, architecture, options)[0]
     version = str(_result(open_nvrtc().nvrtcVersion()))
     return cached([source, version, architecture, *_FLAGS, *options], build).read_bytes()
 
@@ -107,6 +112,9 @@ def cuda_launcher(signature: Signature, source: str, parameters: Parameters, opt
     with device.current():
         module = _result(driver.cuModuleLoadData(cubin))
         function = _result(driver.cuModuleGetFunction(module, entry_name(kernel).encode()))
+
+    def fetch(address: int, into: Any) -> None:
+        _result(driver.cuMemcpyDtoH(into.ctypes.data, address, len(into)))
 
     def run(args: Sequence[Any], grid: Grid, cleanup: contextlib.ExitStack) -> None:
         copies, places = transfers(signature, args)
@@ -124,8 +132,7 @@ def cuda_launcher(signature: Signature, source: str, parameters: Parameters, opt
         _result(driver.cuLaunchKernel(function, *grid, *kernel.threads, 0, 0, pointers.ctypes.data, 0))
         _result(driver.cuCtxSynchronize())
         for copy, start in zip(copies, starts):
-            if copy.is_written:
-                _result(driver.cuMemcpyDtoH(copy.host.ctypes.data, start + copy.skip, len(copy.host)))
+            copy.fetch(functools.partial(fetch, start + copy.skip))
 
     def launch(args: Sequence[Any], grid: Grid) -> None:
         if 0 in grid:

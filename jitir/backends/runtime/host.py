@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import hashlib
 import os
 import re
 import shlex
@@ -25,6 +26,8 @@ from jitir.interp.run import Launcher
 _FLAGS = ("-O3", "-ffp-contract=off", "-fPIC", "-shared")
 # Tuned for Intel, GCC copies 16 lanes in halves, and a dot that then reads them whole must wait for both stores.
 _WHOLE_VECTORS = "-mprefer-vector-width=512"
+_OWN_HEADERS = {"<stdbool.h>", "<stdlib.h>", "<immintrin.h>"}
+_MOST_ARGUMENTS = 1024 - 3  # ctypes passes 1,024, and the grid takes three.
 
 
 @functools.cache
@@ -65,7 +68,17 @@ def _library(source: str, options: Sequence[str]) -> Path:
         if done.returncode:
             raise EmitError(f"{compiler[0]} failed:\n{done.stderr.strip()}")
 
-    return cached([source, macros, *command], build)
+    return cached([source, macros, *command, *_dependencies(compiler, source, options)], build)
+
+
+def _dependencies(compiler: list[str], source: str, options: Sequence[str]) -> list[str]:
+    """The user's headers, and the files that the options name. A change in one must compile the kernel again."""
+    if not options and set(re.findall(r"#\s*include\s*(\S+)", source)) <= _OWN_HEADERS:
+        return []
+    files = [option for option in options if os.path.isfile(option)]
+    command = [*compiler, "-E", "-x", "c", "-", "-x", "none", *options]
+    expanded = subprocess.run(command, input=source, capture_output=True, encoding="utf-8", errors="replace").stdout
+    return [expanded, *(hashlib.sha256(Path(file).read_bytes()).hexdigest() for file in files)]
 
 
 def _address(pointer: Pointer) -> int:
@@ -73,6 +86,11 @@ def _address(pointer: Pointer) -> int:
 
 
 def host_launcher(signature: Signature, source: str, parameters: Parameters, options: Sequence[str]) -> Launcher:
+    if len(parameters.dtypes) > _MOST_ARGUMENTS:
+        raise EmitError(
+            f"{signature.kernel.name} takes {len(parameters.dtypes)} values, counting each lane, "
+            f"and host C takes {_MOST_ARGUMENTS}: pass a long vector as an array"
+        )
     path = _library(source, options)
     try:
         function = ctypes.CDLL(str(path))[entry_name(signature.kernel)]

@@ -11,19 +11,23 @@ from typing import Any
 import numpy as np
 
 from jitir.backends.function import entry_name
+from jitir.backends.operators import exact_reciprocal
 from jitir.backends.runtime.passing import Parameters, optional_module, transfers
 from jitir.backends.support import held_as
 from jitir.errors import EmitError, RunError, UsageError
 from jitir.interp.arguments import Grid, Signature
 from jitir.interp.run import Launcher
-from jitir.ir.expr import Binary
+from jitir.ir.atomics import ATOMICS, atomic_operation
+from jitir.ir.expr import Apply, Binary, Cast, Expr, Ternary
 from jitir.ir.kernel import Kernel
 from jitir.ir.ops import Op
 from jitir.ir.order import postorder
-from jitir.ir.types import f32
+from jitir.ir.stmt import Send
+from jitir.ir.types import bf16, f32, f64
 from jitir.ir.walk import statements
 
 EXACT_DIVISION = "-cl-fp32-correctly-rounded-divide-sqrt"
+_CONTEXTS: list[Any] = []  # Not every runtime keeps a queue's context alive.
 
 
 def _pyopencl() -> Any:
@@ -35,29 +39,48 @@ def open_queue() -> Any:
     """On the first device, or the one that the variable PYOPENCL_CTX names."""
     cl = _pyopencl()
     try:
-        return cl.CommandQueue(cl.create_some_context(interactive=False))
+        _CONTEXTS.append(cl.create_some_context(interactive=False))
+        return cl.CommandQueue(_CONTEXTS[-1])
     except (cl.Error, RuntimeError) as error:
         raise UsageError(f"there is no OpenCL device ({error}); on Debian, pocl-opencl-icd gives one") from None
 
 
-def float_options(kernel: Kernel, device: Any) -> list[str]:
+def float_options(kernel: Kernel, device: Any, exact: bool = True) -> list[str]:
     """OpenCL lets a device flush the denormals of f32 and divide inexactly, and the IR does not."""
     has, flags = device.single_fp_config, _pyopencl().device_fp_config
-    nodes = postorder(expr for stmt in statements(kernel) for expr in stmt.exprs)
-    singles = [node for node in nodes if held_as(node.type) is f32]
-    if singles and not has & flags.DENORM:
-        raise EmitError(f"{device.name} flushes denormals, so it cannot run the floats of {kernel.name} exactly")
+    stmts: list[Any] = list(statements(kernel))
+    atomics = [atomic_operation(s.message.op, s.message.type) for s in stmts if _is_own_atomic(s)]
+    nodes = [*postorder(expr for stmt in stmts for expr in stmt.exprs), *atomics]
+    singles = [node for node in nodes if _computes_in_f32(node)]
+    remedy = "; to accept other bits, compile with exact=False"
+    if exact and singles and not has & flags.DENORM:
+        raise EmitError(f"{device.name} flushes denormals, so it cannot compute {kernel.name} exactly{remedy}")
     if has & flags.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         return [EXACT_DIVISION]
-    if any(isinstance(node, Binary) and node.op is Op.DIV for node in singles):
-        raise EmitError(f"{device.name} cannot round the float divisions of {kernel.name} exactly")
+    divisors = [node.b for node in singles if isinstance(node, Binary) and node.op is Op.DIV]
+    if exact and any(exact_reciprocal(divisor) is None for divisor in divisors):
+        raise EmitError(f"{device.name} cannot round the float divisions of {kernel.name} exactly{remedy}")
     return []
 
 
-def opencl_launcher(signature: Signature, source: str, parameters: Parameters, options: Sequence[str]) -> Launcher:
+def _is_own_atomic(stmt: Any) -> bool:
+    return isinstance(stmt, Send) and stmt.message.op in ATOMICS and stmt.message.type is not None
+
+
+def _computes_in_f32(node: Expr) -> bool:
+    """Whether a denormal could be flushed here. Moving or negating one keeps it, and no integer depends on one."""
+    types = [each.type for each in (node, *node.children)]
+    if isinstance(node, Cast):
+        return {type_.elem for type_ in types} in ({f32, f64}, {bf16, f64})
+    return isinstance(node, Binary | Ternary | Apply) and any(held_as(type_) is f32 for type_ in types)
+
+
+def opencl_launcher(
+    signature: Signature, source: str, parameters: Parameters, options: Sequence[str], exact: bool
+) -> Launcher:
     cl, queue, kernel = _pyopencl(), open_queue(), signature.kernel
     try:
-        program = cl.Program(queue.context, source).build(["-w", *float_options(kernel, queue.device), *options])
+        program = cl.Program(queue.context, source).build(["-w", *float_options(kernel, queue.device, exact), *options])
         function = cl.Kernel(program, entry_name(kernel))
     except cl.Error as error:
         raise EmitError(f"the OpenCL compiler failed:\n{error}") from None
@@ -79,8 +102,7 @@ def opencl_launcher(signature: Signature, source: str, parameters: Parameters, o
             done = function(queue, tuple(map(operator.mul, grid, kernel.threads)), kernel.threads, *passed)
         done.wait()
         for copy, buffer in moving:
-            if copy.is_written:
-                cl.enqueue_copy(queue, copy.host, buffer, src_offset=copy.skip)
+            copy.fetch(functools.partial(cl.enqueue_copy, queue, src=buffer, src_offset=copy.skip))
 
     def launch(args: Sequence[Any], grid: Grid) -> None:
         try:

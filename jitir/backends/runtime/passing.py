@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -56,7 +56,17 @@ class Transfer:
 
     host: Any
     skip: int
-    is_written: bool
+    written: list[Any]  # The arrays among those bytes that the kernel may change.
+
+    def fetch(self, copy_from_device: Callable[[Any], object]) -> None:
+        """Bring back the elements of the written arrays. The bytes between them may belong to another thread."""
+        if any(array.nbytes == len(self.host) and array.flags.forc for array in self.written):
+            copy_from_device(self.host)
+        elif self.written:
+            copy_from_device(fetched := np.empty_like(self.host))
+            for array in self.written:
+                start = array.ctypes.data - self.host.ctypes.data
+                array[...] = np.ndarray(array.shape, array.dtype, fetched, start, array.strides)
 
     @property
     def size(self) -> int:
@@ -74,6 +84,6 @@ def transfers(signature: Signature, args: Sequence[Any]) -> tuple[list[Transfer]
         skip = region.start % _DEVICE_ALIGNMENT
         for at in region.members:
             places[args[at]] = len(found), skip + args[at].memory.address + args[at].offset - region.start
-        is_written = any(signature.written[at] for at in region.members)
-        found.append(Transfer(bytes_at(region.start, region.end - region.start), skip, is_written))
+        written = [args[at].memory.array for at in region.members if signature.written[at] and args[at].memory.size]
+        found.append(Transfer(bytes_at(region.start, region.end - region.start), skip, written))
     return found, places

@@ -19,6 +19,8 @@ def build(program: Program) -> jitir.Kernel:
 
 
 class _DropRemainders(jitir.Mutator):
+    shares_answers = True
+
     def visit_binary(self, node: jitir.Binary) -> jitir.Expr:
         return node.a if node.op is jitir.Op.MOD else self.generic_visit(node)
 
