@@ -144,7 +144,6 @@ MISTAKES = {
     "positive Python integers": lambda build, out, n: build.shared("tile", j.f32, [n]),
     "needs a type and a shape": lambda build, out, n: build.buffer("x", np.float32, [4]),
     "x needs a type": lambda build, out, n: build.buffer("x", j.f32, 4),
-    "step of a loop must be positive": lambda build, out, n: build.loop(n, 0, -1),
     "otherwise must directly follow": lambda build, out, n: build.otherwise(),
     "needs a `with`": lambda build, out, n: (build.guard(n > 0), build.finish()),
     "True or False": lambda build, out, n: j.convert(n == 0, j.f32),

@@ -63,7 +63,7 @@ def test_after_a_sample_is_cut_short_the_others_are_brief(monkeypatch):
     endless = kernel("param x.s32\nfor (i = 0; i < 2147483647; i += 1) {\nuse(i * x)\n}")
     events = []
     monkeypatch.setattr("jitir.interp.check._STEPS_AFTER_A_CUT", 200)
-    monkeypatch.setattr("jitir.interp.check._difference", lambda old, new, prefix_only: events.append(len(old.events)))
+    monkeypatch.setattr("jitir.interp.check.difference", lambda old, new: events.append(len(old.events)))
     assert j.check(endless, endless, max_steps=6400).truncated == 12
     assert 0 < sum(events[1:]) < events[0]
 
@@ -71,7 +71,7 @@ def test_after_a_sample_is_cut_short_the_others_are_brief(monkeypatch):
 def test_a_sample_that_is_cut_short_before_any_event_is_no_evidence():
     idle = kernel("for (i = 0; i < 2147483647; i += 1) {\n}\nuse(1)")
     outcome = j.check(idle, idle, max_steps=1000)
-    assert not outcome and not outcome.difference and "nothing was compared" in str(outcome)
+    assert not outcome and not outcome.difference and "undecided" in str(outcome)
 
 
 LOST_ZEROS = [

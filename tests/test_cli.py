@@ -31,7 +31,7 @@ def test_every_kernel_of_a_file_is_kept(cli):
 
 def test_print_after_all_and_time_passes(cli):
     _, _, err = cli("opt", CONV, "--passes", "hoist-exprs,rematerialize", "--print-after-all", "--time-passes")
-    assert "// After hoist-exprs\njitir 1" in err
+    assert "// After hoist-exprs\njitir 2" in err
     assert "// After rematerialize: no change" in err
     assert "ms  hoist-exprs" in err
 

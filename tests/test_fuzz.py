@@ -80,7 +80,7 @@ def test_a_sound_pass_gives_its_share_of_changes_and_no_files(cli, folder):
     [
         ("crashes_on_mad", "AssertionError: \n  at mine.py:"),
         ("returns_nothing", "must return a Kernel, got NoneType"),
-        ("forgets_the_launch", "has lost its threads and grid"),
+        ("forgets_the_launch", "has lost its threads or its grid"),
     ],
 )
 def test_other_faults_are_findings(cli, folder, name, report):

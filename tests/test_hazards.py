@@ -94,7 +94,8 @@ def test_a_long_loop_that_leaves_no_code_is_not_unrolled():
 def test_more_trips_than_a_machine_word_counts():
     before = kernel("for (i.u64 = 0; i < 17293822569102704640; i += 1) {\nuse(i)\n}")
     for name, program in versions(before).items():
-        assert j.check(before, program, count=1, max_steps=200), name
+        outcome = j.check(before, program, count=1, max_steps=200)
+        assert outcome.truncated and not outcome.difference, name
 
 
 def send_2d(x, y):
@@ -128,7 +129,8 @@ def test_more_runs_than_a_float_counts():
     sends = prefetch("u64(p) + i35") + prefetch("u64(p) + i35 + 64")
     before = kernel(f"target XeHPG\nparam p.ptr\n{loops}{sends}" + "}\n" * 36)
     for name, program in versions(before).items():
-        assert j.check(before, program, count=1, max_steps=200), name
+        outcome = j.check(before, program, count=1, max_steps=200)
+        assert outcome.truncated and not outcome.difference, name
 
 
 def test_a_scalar_mask_is_packed_with_a_bit_for_each_lane_that_it_guards():

@@ -52,7 +52,7 @@ def test_input_past_a_limit_is_refused(tmp_path, cause):
 
 def test_an_endless_file_is_refused(tmp_path):
     done = capped(tmp_path, "", "opt /dev/zero")
-    assert done.returncode == 2 and "larger than the limit of 256 MiB" in done.stderr
+    assert done.returncode == 2 and "not UTF-8 text" in done.stderr
 
 
 ENDLESS = "for (i = 0; i < 2147483647; i += 1) {\nA.s32(0) = (1 << 2000000000) + (x << 2000000000) * i\n}"
@@ -64,7 +64,7 @@ ENDLESS = "for (i = 0; i < 2147483647; i += 1) {\nA.s32(0) = (1 << 2000000000) +
 )
 def test_a_huge_shift_in_an_endless_loop_hangs_no_command(tmp_path, command):
     done = capped(tmp_path, ENDLESS, command)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 3 * ("--check" in command), done.stderr
 
 
 def test_the_interpreter_refuses_an_endless_loop_before_its_first_trip():

@@ -67,7 +67,7 @@ def test_a_rewrite_to_a_constant_keeps_the_type_of_a_bitwise_operator():
         lambda: j.broadcast(x, 4) + j.broadcast(x, 8),
         lambda: Var("f", f32) % 2,
         lambda: j.Cast(s32.x(8), x),
-        lambda: j.Cast(s32, x < y),
+        lambda: j.Cast(u8, x < y),
         lambda: j.Cast(u16, j.broadcast(x, 32) < 0),
         lambda: j.Cast(u32, memory),
         lambda: j.Cast(u64, regs),

@@ -95,7 +95,8 @@ def traced(kind):
 
 def test_each_kind_of_kernel_gets_its_own_configuration(tmp_path):
     conv, pool = (f"Exec config: XeHPG, EUs: 512, SIMD: {simd}, regs: {regs}\n" for simd, regs in ((8, 256), (32, 192)))
-    log = f"[ INFO]  {conv}{traced('Reorder')}{traced('Convolution')}{traced('Pooling')}[DEBUG]  {pool}{traced('Reorder')}"
+    log = f"[ INFO]  {conv}{traced('Reorder')}{traced('Convolution')}{traced('Pooling')}"
+    log += f"[DEBUG]  {pool}{traced('Reorder')}"
     (tmp_path / "run.log").write_text(log)
     targets = [j.read(tmp_path / "run.log", number).target for number in (1, 2, 3, 4)]
     assert [(each.regs, each.simd) for each in targets] == [(128, 16), (256, 8), (192, 32), (128, 16)]

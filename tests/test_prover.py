@@ -207,7 +207,7 @@ def test_another_launch_is_a_difference():
     assert prove(before, launched(8, "n + 0"))
     for after in (launched(4, "n"), launched(8, "n == 54321 ? 1 : n")):
         assert prove(before, after, samples=0).verdict is Verdict.REFUTED
-    assert "if the second kernel is launched" in prove(before, attrs.evolve(before, threads=(1, 1, 1), grid=())).reason
+    assert prove(before, attrs.evolve(before, threads=(1, 1, 1), grid=())).verdict is Verdict.REFUTED
 
 
 def test_what_cannot_be_settled_is_unknown():

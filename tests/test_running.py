@@ -60,7 +60,7 @@ def test_strided_overlapping_and_empty_arrays(backend):
         (floats(2, 3), floats(3, 3), {}, "axis 0 of dst must have size 2, got 3"),
         (floats(2, 3), floats(2, 4), {}, "axis 1 of dst must have size 3, got 4"),
         (floats(3, 2).T, floats(2, 3), {}, "axis 0 of src must have stride 3, got 1"),
-        (floats(2, 3)[::-1], floats(2, 3), {}, "the strides of src must be whole elements from 0"),
+        (floats(2, 3)[::-1], floats(2, 3), {}, "the strides of src must be whole elements, and not negative"),
         (floats(9, 1), floats(9, 1), {}, "rows must be from 0 to 8, got 9"),
         (floats(2, 3), np.broadcast_to(floats(2, 3), (2, 3)), {}, "dst is read-only"),
         (np.zeros(25, "u1")[1:].view("f4").reshape(2, 3), floats(2, 3), {}, "src must be aligned to 4"),

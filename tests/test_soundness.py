@@ -92,7 +92,8 @@ def test_hosts_are_compared(cli, tmp_path):
 
 
 def test_the_judge_sees_parameters_in_another_order():
-    assert judged(kernel("param x.s32\nparam y.s32"), kernel("param y.s32\nparam x.s32")).site == "parameters"
+    before, after = (kernel(f"param {a}.s32\nparam {b}.s32\nuse(x - y)") for a, b in ("xy", "yx"))
+    assert judged(before, after).site == "parameters"
 
 
 def test_a_run_that_was_cut_short_is_never_the_same():

@@ -35,7 +35,7 @@ def test_a_statement_can_become_several_or_none():
     assert repr(Rewrite().mutate(kernel("g {\ntwice()\nnever()\n}")).body) == "g {\n  twice()\n  twice()\n}"
 
 
-def test_a_visitor_sees_each_distinct_expression_once():
+def test_a_visitor_sees_each_distinct_expression_of_a_statement_once():
     class Count(j.Visitor):
         def __init__(self):
             self.ops = []
@@ -46,7 +46,7 @@ def test_a_visitor_sees_each_distinct_expression_once():
 
     count = Count()
     count.visit(j.Seq([j.Call("f", [(x + y) * (x + y)]), j.Call("g", [x + y])]))
-    assert count.ops == ["+", "*"]
+    assert count.ops == ["+", "*", "+"]
 
 
 def test_a_misspelt_override_is_an_error():

@@ -345,7 +345,7 @@ class Rules:
         elif not self.data.holds_data(access.buffer):
             width, size = type_.bits // 8, span(type_, access.stride)
             is_regular = type_.lanes in (1, 2, 4, 8, 16, 32) and access.stride in (width, 2 * width, 4 * width)
-            if not is_regular or offset.bits % width or not 0 <= offset.bits <= access.buffer.size - size:
+            if not is_regular or offset.bits % (width or 1) or not 0 <= offset.bits <= access.buffer.size - size:
                 yield "region"
             elif offset.bits % self.target.grf_bytes + size > 2 * self.target.grf_bytes:
                 yield "span"

@@ -25,6 +25,7 @@ from jitir.testing.extensions import extension_for
 from jitir.tools.fuzz.cases import Case, Step
 
 SECONDS_PER_PASS = 10.0
+_PATIENCE = 16
 _ROUNDING = 1e-9  # The overhead is a sum of floats, whose order a pass may change.
 
 
@@ -167,7 +168,10 @@ class Judge:
             with suppress(UsageError):  # The kernel has been edited, and these are no longer its inputs.
                 if (outcome := check(old, new, inputs=[case.inputs], max_steps=self.max_steps)).difference:
                     return outcome
-        return check(old, new, seed=case.seed, count=self.samples, max_steps=self.max_steps)
+        outcome = check(old, new, seed=case.seed, count=self.samples, max_steps=self.max_steps)
+        if outcome.outlasted and outcome.sample is not None:  # It may only be slower, as an emulated division is.
+            return check(old, new, inputs=[outcome.sample], max_steps=self.max_steps * _PATIENCE)
+        return outcome
 
 
 def _broken_limit(step: Step, old: Kernel, new: Kernel) -> Finding | None:
