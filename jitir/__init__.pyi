@@ -1,9 +1,12 @@
 # The public names. Type checkers read this list, and so does the package when it is imported.
 
 from . import passes as passes, testing as testing
-from .analysis.measure import overhead as overhead
+from .algebra.canonical import Algebra as Algebra
+from .analysis.measure import Measured as Measured, overhead as overhead
+from .analysis.outline import Block as Block, Outline as Outline, Place as Place
 from .analysis.ranges import Ranges as Ranges
 from .analysis.registers import peak_bytes as peak_bytes
+from .analysis.scoped import ScopedMutator as ScopedMutator
 from .analysis.tiling import tiled_loop_info as tiled_loop_info, untiled_shape as untiled_shape
 from .backends.calls import CallSite as CallSite
 from .backends.runtime.compiled import Compiled as Compiled, compile as compile
@@ -42,6 +45,7 @@ from .ir.expr import (
     Cast as Cast,
     Dim as Dim,
     Expr as Expr,
+    Header as Header,
     Imm as Imm,
     Load as Load,
     Ptr as Ptr,
@@ -52,6 +56,7 @@ from .ir.expr import (
     Unary as Unary,
     Var as Var,
 )
+from .ir.functions import defined_function as defined_function, opaque as opaque
 from .ir.intrinsics import Function as Function, Intrinsic as Intrinsic, register as register
 from .ir.kernel import Kernel as Kernel, Module as Module, Param as Param
 from .ir.make import (
@@ -77,6 +82,7 @@ from .ir.stmt import (
     If as If,
     Launch as Launch,
     Let as Let,
+    Loop as Loop,
     Send as Send,
     Seq as Seq,
     Stmt as Stmt,
@@ -84,8 +90,16 @@ from .ir.stmt import (
     Store as Store,
     Switch as Switch,
     View as View,
+    While as While,
 )
-from .ir.target import Target as Target, Xe2 as Xe2, XeHPC as XeHPC, XeHPG as XeHPG, register_target as register_target
+from .ir.target import (
+    Prices as Prices,
+    Target as Target,
+    Xe2 as Xe2,
+    XeHPC as XeHPC,
+    XeHPG as XeHPG,
+    register_target as register_target,
+)
 from .ir.types import (
     Type as Type,
     bf8 as bf8,
@@ -110,3 +124,5 @@ from .ir.types import (
 from .ir.verify import verify as verify
 from .ir.visitor import Mutator as Mutator, Visitor as Visitor
 from .ir.walk import clone as clone, free_vars as free_vars, statements as statements, substitute as substitute
+from .machine.costs import CostModel as CostModel
+from .machine.forms import lacking_forms as lacking_forms

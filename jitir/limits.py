@@ -2,6 +2,7 @@
 
 MAX_FILE_BYTES = 256 << 20
 MAX_BLOCK_NESTING = 100
+SHALLOW = 48  # Recursion through an expression this deep is always safe.
 MAX_LANES = 4096
 MAX_BUFFER_BYTES = 1 << 26
 MAX_REGS = 1 << 20

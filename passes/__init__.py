@@ -1,21 +1,24 @@
 """The rewrites, and the pipeline that runs them."""
 
 from jitir.passes.base import Context, Pass, Remark, define_pass
+from jitir.passes.budget import Budget, Candidate
 from jitir.passes.cse import cse, licm, rematerialize
 from jitir.passes.distribute_loops import distribute_loops
-from jitir.passes.hoist_exprs import hoist_exprs
-from jitir.passes.hoist_masks import hoist_masks, hoist_send_masks
+from jitir.passes.headers.lowering import lower_headers
+from jitir.passes.headers.raising import raise_headers
+from jitir.passes.hoist_exprs import SumOrderer, hoist_exprs, order_sums
+from jitir.passes.hoist_masks import MaskShaper, hoist_masks, hoist_send_masks, shape_masks
 from jitir.passes.legalize import legalize
 from jitir.passes.lower_contracts import lower_contracts
 from jitir.passes.lower_sends import lower_sends
 from jitir.passes.merge_contexts import merge_contexts
-from jitir.passes.optimize_headers import optimize_headers
 from jitir.passes.pipeline import optimize
-from jitir.passes.plan import plan
+from jitir.passes.place_lets import place_lets
+from jitir.passes.plan import optimize_headers, plan, strength_reduce
 from jitir.passes.propagate_shapes import propagate_shapes
 from jitir.passes.registry import DEFAULT_PIPELINE, PASSES, as_pass, as_pipeline
+from jitir.passes.rescale_counters import rescale_counters
 from jitir.passes.simplify import peephole, simplify
-from jitir.passes.strength_reduce import strength_reduce
 from jitir.passes.unroll import unroll
 from jitir.passes.unswitch import unswitch
 from jitir.passes.widen_overflow import widen_overflow
@@ -23,9 +26,13 @@ from jitir.passes.widen_overflow import widen_overflow
 __all__ = [
     "DEFAULT_PIPELINE",
     "PASSES",
+    "Budget",
+    "Candidate",
     "Context",
+    "MaskShaper",
     "Pass",
     "Remark",
+    "SumOrderer",
     "as_pass",
     "as_pipeline",
     "cse",
@@ -37,14 +44,20 @@ __all__ = [
     "legalize",
     "licm",
     "lower_contracts",
+    "lower_headers",
     "lower_sends",
     "merge_contexts",
     "optimize",
     "optimize_headers",
+    "order_sums",
     "peephole",
+    "place_lets",
     "plan",
     "propagate_shapes",
+    "raise_headers",
     "rematerialize",
+    "rescale_counters",
+    "shape_masks",
     "simplify",
     "strength_reduce",
     "unroll",

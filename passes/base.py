@@ -11,6 +11,7 @@ from jitir.analysis.measure import Measured
 from jitir.errors import Location, UsageError
 from jitir.ir.expr import Expr
 from jitir.ir.kernel import Kernel, Module, as_module
+from jitir.machine.forms import with_ternaries_expanded
 from jitir.onednn.legalize import legalized
 
 Program = TypeVar("Program", Kernel, Module)
@@ -48,51 +49,87 @@ class Context:
     pins: Collection[str] = ()
     forbids: Collection[str] = ()
     remarks: list[Remark] = attrs.Factory(list)
+    stages: list[tuple[str, Kernel]] = attrs.field(factory=list, init=False, repr=False)  # Of the latest pass.
     running: str = attrs.field(default="", init=False)
+    granted: set[str] = attrs.field(factory=set, init=False, repr=False)  # The pins that were obeyed.
     _measured: Measured | None = attrs.field(default=None, init=False, repr=False)
 
     def remark(self, action: str, subject: str, done: bool = True, **details: Any) -> None:
         self.remarks.append(Remark(self.running, action, subject, done, **details))
+
+    def grant(self, name: str) -> None:
+        """Say that a value, header or loop got what it was a candidate for. An attempt that obeys more pins wins."""
+        if name in self.pins:
+            self.granted.add(name)
+
+    def stage(self, name: str, kernel: Kernel) -> Kernel:
+        """Record the result of one step of a pass that runs others."""
+        self.stages.append((name, kernel))
+        return kernel
 
     def measure(self, kernel: Kernel) -> Measured:
         if self._measured is None or self._measured.kernel is not kernel:
             self._measured = Measured(kernel)
         return self._measured
 
-    def draft(self) -> Context:
-        """A context for an attempt whose remarks count only if it is accepted."""
+    def draft(self, *earlier: Context) -> Context:
+        """A context for an attempt whose remarks count only if it is accepted. It goes on from the earlier drafts."""
         draft = Context(self.options, self.pins, self.forbids)
         draft.running = self.running
+        for other in earlier:
+            draft._take_over(other)
         return draft
 
-    def pins_kept(self) -> int:
-        return len({remark.subject for remark in self.remarks if remark.done and remark.subject in self.pins})
+    def _take_over(self, draft: Context) -> None:
+        self.remarks += draft.remarks
+        self.stages += draft.stages
+        self.granted |= draft.granted
 
     def accept(self, result: Measured, draft: Context) -> Kernel:
-        self.remarks += draft.remarks
+        self._take_over(draft)
         self._measured = result
         return result.kernel
 
-    def keep_if_better(self, before: Measured, attempts: Iterable[tuple[Measured, Context]]) -> Kernel:
-        """The promise of every optimising pass: the cheapest attempt that fits, or else the input."""
-        attempts = [(legal(result), draft) for result, draft in attempts]
-        fitting = [attempt for attempt in attempts if not attempt[0].excess(before.limit)]
-        if fitting:
-            result, draft = min(fitting, key=lambda attempt: (-attempt[1].pins_kept(), attempt[0].overhead))
+    def keep_if_better(self, before: Measured, attempts: Iterable[Attempt]) -> Kernel:
+        """The promise of every optimising pass: the cheapest attempt that fits, or else the input.
+
+        Attempts are compared in the forms that the target compiles. That rarely makes one cheaper, so an attempt
+        that has lost already is not legalised.
+        """
+
+        def rank(attempt: Attempt) -> tuple[int, float]:
+            return -len(attempt[1].granted), attempt[0].overhead
+
+        best, peaks = None, []
+        for result, draft in sorted(attempts, key=rank):
+            if best and rank(best) <= rank((result, draft)):
+                break
+            result = legal(result)
+            if result.excess(before.limit):
+                peaks.append(result.peak)
+            elif not best or rank((result, draft)) < rank(best):
+                best = result, draft
+        if best:
+            result, draft = best
             is_leaner = result.overhead == before.overhead and result.peak < before.peak
-            if result.overhead < before.overhead or is_leaner or draft.pins_kept():
+            if result.overhead < before.overhead or is_leaner or draft.granted:
                 return self.accept(result, draft)
             self.remarks += [remark for remark in draft.remarks if not remark.done]
             self.remark("rewrite", before.kernel.name, False, reason="found nothing cheaper")
-        elif attempts:
-            least = min(result.peak for result, _ in attempts)
-            self.remark("rewrite", before.kernel.name, False, reason=f"needs {least} B, the limit is {before.limit} B")
+        elif peaks:
+            reason = f"needs {min(peaks)} B, the limit is {before.limit} B"
+            self.remark("rewrite", before.kernel.name, False, reason=reason)
         return before.kernel
+
+
+Attempt = tuple[Measured, Context]
 
 
 def legal(result: Measured) -> Measured:
     """A pass's result in forms that its target's back end compiles."""
-    kernel = legalized(result.kernel, result.outline) if result.kernel.target.onednn else result.kernel
+    kernel = with_ternaries_expanded(result.kernel)
+    if kernel.target.onednn:
+        kernel = legalized(kernel, result.outline if kernel is result.kernel else None)
     return result if kernel is result.kernel else Measured(kernel)
 
 
@@ -103,7 +140,8 @@ class Pass:
     `rewrite(kernel, context, **options)` returns a kernel; with `on_module`, it takes and returns a
     module. `options` maps each option to the function that reads it from text. The `keeps_` fields
     are promises, which the fuzzer checks: the same events, a peak no higher than the larger of the
-    budget and the input's, and no more overhead.
+    budget and the input's, and no more overhead. With `equivalence="results"` it may add, drop and
+    reorder loads and stores, and keeps what ends up in memory.
     """
 
     name: str
@@ -113,6 +151,7 @@ class Pass:
     keeps_cost: bool = True
     on_module: bool = False
     options: Mapping[str, Callable[[str], Any]] = attrs.field(factory=dict, eq=False, repr=False)
+    equivalence: str = attrs.field(default="events", validator=attrs.validators.in_(("events", "results")))
 
     @property
     def summary(self) -> str:

@@ -8,15 +8,14 @@ from jitir.analysis.measure import Measured
 from jitir.analysis.outline import Outline
 from jitir.ir.expr import LOADS, Binary, Expr
 from jitir.ir.kernel import Kernel
-from jitir.ir.ops import Op
+from jitir.ir.ops import COMMUTATIVE
 from jitir.ir.stmt import For, Let, Seq, Stmt
 from jitir.ir.visitor import Mutator
 from jitir.ir.walk import let_value
 from jitir.passes.base import Context, define_pass, legal
 from jitir.passes.collector import collector_paused
-from jitir.passes.planner.binder import Binder, Policy
+from jitir.passes.place_lets import place_lets
 
-_COMMUTES = frozenset({Op.ADD, Op.MUL, Op.MIN, Op.MAX, Op.AND, Op.OR, Op.XOR, Op.EQ, Op.NE})
 _MAX_SLOWDOWN = 16  # Recomputing a shared DAG can take exponential time, which no budget is worth.
 
 
@@ -61,7 +60,7 @@ class _Inliner(Mutator):
 
     def __init__(self, outline: Outline) -> None:
         self.data, self.ranges = outline.data, outline.ranges
-        self.names: dict[Expr, str] = {}
+        self.lets: dict[Expr, Let] = {}
         self._swapped: dict[tuple[Any, ...], Expr] = {}
 
     def visit_let(self, let: Let) -> Stmt:
@@ -70,8 +69,8 @@ class _Inliner(Mutator):
         value = self.mutate(let_value(let))
         if value.type.lanes > 1 and self.ranges.may_fail(value):  # It might find no place for a let again.
             return self.generic_visit(let)
-        self._memo[let.var] = value
-        self.names.setdefault(value, let.var.name)
+        self.replace(let.var, value)
+        self.lets.setdefault(value, let)
         return Seq()
 
     def visit_for(self, loop: For) -> Stmt:
@@ -80,7 +79,7 @@ class _Inliner(Mutator):
 
     def visit_binary(self, node: Binary) -> Expr:
         new: Any = self.generic_visit(node)
-        if new.op not in _COMMUTES or (node.summary & self.data.suspect and self.data.is_data(node)):
+        if new.op not in COMMUTATIVE or (node.summary & self.data.suspect and self.data.is_data(node)):
             return new  # type: ignore[no-any-return]
         earlier = self._swapped.get((new.op, new.a, new.b))
         if earlier is None or earlier.type is not new.type:
@@ -91,4 +90,4 @@ class _Inliner(Mutator):
 def _rebound(before: Measured, limit: int, context: Context, hoist: bool = False) -> Measured:
     inliner = _Inliner(before.outline)
     inlined = inliner.mutate(before.kernel)
-    return Binder(Outline(inlined, before.outline), context, Policy(hoist=hoist, names=inliner.names)).bind(limit)
+    return place_lets(Outline(inlined, before.outline), limit, context, inlined=inliner.lets, hoist=hoist).result

@@ -11,6 +11,7 @@ import attrs
 from jitir.algebra.resolver import Resolver
 from jitir.analysis.groups import group_vars
 from jitir.analysis.outline import Outline
+from jitir.analysis.ranges import Ranges
 from jitir.analysis.tiling import is_parallel_group, parallel_loop, tile_count, without_pure_lets
 from jitir.errors import UsageError
 from jitir.ir.expr import LOADS, ONE, Expr, Imm, Var, cast
@@ -176,7 +177,7 @@ def _distributed(
     kernel: Kernel, launches: Launches, tiles: Tiles, caps: list[int], context: Context
 ) -> tuple[Kernel, list[Expr]]:
     """The new kernel, and the grid for its launches in terms of its parameters."""
-    levels, resolver = _nest(kernel.body), Resolver.of_kernel(kernel)
+    levels, resolver = _nest(kernel.body), Resolver.of_kernel(kernel, Ranges.of_kernel(kernel))
     _require_one_group(kernel, resolver, launches)
     bounds = [_bounds(level.loop, kernel, resolver, level is levels[0]) for level in levels][-_AXES:]
     whole, chosen = levels[:-_AXES], levels[-_AXES:]
@@ -229,7 +230,7 @@ def _tile_loop(loop: For, bounds: _Bounds, width: int, axis: int) -> For:
     first = cast(s64, group_id(axis)) * width
     init = first if bounds.start is Imm(0, s64) else bounds.start + first
     step = cast(s64, group_count(axis)) * width
-    return For(Var(f"{loop.var.name}_tile", s64), init, bounds.stop, step, (), loc=loop.loc)
+    return For(Var(f"{loop.var.name}_tile", s64), init, bounds.stop, step, (), **loop.origin)
 
 
 def _extent(bounds: _Bounds, width: int, cap: int, resolver: Resolver) -> Expr:

@@ -1,25 +1,45 @@
-"""hoist-send-masks and hoist-masks. They change masks, and leave all else as it is written."""
+"""hoist-masks and hoist-send-masks: compute each piece of a mask at its own loop level, and share it.
+
+    for i {                               m = u16(y < h)
+      load(..., y < h && x + i < w)       for i {
+      load(..., y < h && z + i < w)         load(..., boolx16(m && u16(x + i < w)))
+    }                                       load(..., boolx16(m && u16(z + i < w)))
+
+The algebra reads a mask as a list of bounds on sums, in loop order. Its pieces are the bounds of outer loops together,
+and each other bound alone. `MaskShaper` prices each mask as one chain of compares, and with some pieces packed into
+integers. It writes the cheapest shape, in which each packed piece is one node. `place_lets` then offers those nodes
+to the budget. Only masks change, and the lets that served nothing but masks.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Container
+from functools import reduce
 from typing import Any
 
-from jitir.algebra.canonical import Value
-from jitir.algebra.conditions import Mask
+import attrs
+
+from jitir.algebra.canonical import Algebra
+from jitir.algebra.conditions import Cond, Mask
+from jitir.algebra.polynomials import Sum
 from jitir.analysis.measure import Measured
-from jitir.analysis.outline import Outline, Place
-from jitir.ir.expr import Expr
+from jitir.analysis.outline import Block, Outline, Place
+from jitir.analysis.scoped import ScopedMutator
+from jitir.ir.expr import ZERO, Cast, Expr, Imm, Select
 from jitir.ir.kernel import Kernel
+from jitir.ir.make import broadcast
+from jitir.ir.ops import packed_type
 from jitir.ir.order import postorder
-from jitir.ir.stmt import Send, Seq, StmtGroup
-from jitir.ir.walk import without_unused_lets
+from jitir.ir.stmt import Let, Send, Stmt, StmtGroup, Store
+from jitir.ir.types import Type, bool_
+from jitir.ir.walk import let_value, without_unused_lets
+from jitir.machine.costs import constant_lanes
 from jitir.passes.base import Context, define_pass
-from jitir.passes.planner.binder import Binder, Policy
-from jitir.passes.planner.emit import Emitter
-from jitir.passes.planner.lift import Lifted, level_of
-from jitir.passes.planner.masks import MaskShaper
-from jitir.passes.planner.steps import Nest, Step, all_steps
+from jitir.passes.place_lets import place_lets
+from jitir.values.levels import VOLATILE
+
+_FAR = 1 << 30  # Added to a sum, it takes that sum out of any bounds that are less than half as large.
 
 
 def _split_option(text: str) -> bool | None:
@@ -39,47 +59,211 @@ def hoist_send_masks(kernel: Kernel, context: Context, label: str | None = None,
     if not inside:
         context.remark("hoist masks from", label or "a group", False, reason="the kernel has no such group")
         return kernel
-    return _hoisted(before, context, split, inside.__contains__, sends_only=True)
+    return _hoisted(before, context, split, inside, sends_only=True)
 
 
 @define_pass("hoist-masks", options={"split": _split_option})
 def hoist_masks(kernel: Kernel, context: Context, split: bool | None = None) -> Kernel:
     """Hoist every mask piece by piece, each piece to its own loop level."""
-    return _hoisted(context.measure(kernel), context, split, lambda at: True, sends_only=False)
+    before = context.measure(kernel)
+    return _hoisted(before, context, split, range(len(before.outline.places)), sends_only=False)
 
 
-class _MaskEmitter(Emitter):
-    keeps_lets = True
-
-    def __init__(self, lifted: Lifted, shaper: MaskShaper, chosen: set[Step]) -> None:
-        super().__init__(lifted.canon, shaper)
-        self.shaper, self.chosen = shaper, chosen
-        self.written: list[Expr] = []
-
-    def operand(self, step: Step, old: Expr, value: Any) -> Expr:
-        if step not in self.chosen or not isinstance(value, Mask):
-            return old
-        new, cost = self.shaper.write(value, old.type.lanes), self.canon.writer.hoisted_cost
-        if not self.shaper.is_reshaped(value, old.type.lanes) and cost(new) >= cost(old):
-            return old
-        self.written.append(new)
-        return new
+@define_pass("shape-masks", keeps_budget=False, keeps_cost=False)
+def shape_masks(kernel: Kernel, context: Context) -> Kernel:
+    """Pack the pieces of masks that are worth sharing, where they stand. It is the first step of hoist-masks."""
+    outline = context.measure(kernel).outline
+    return MaskShaper(outline, outline.algebra()).run()
 
 
 def _hoisted(
-    before: Measured, context: Context, split: bool | None, covers: Callable[[int], bool], sends_only: bool
+    before: Measured, context: Context, split: bool | None, inside: Container[int], sends_only: bool
 ) -> Kernel:
-    def could_move(place: Place, value: Value, nest: Nest) -> bool:
-        """A let that stays opaque keeps each mask that uses it from moving above it."""
-        return isinstance(value, Mask) or (covers(place.at) and level_of(value) < max(nest.level, sends_only))
+    outline, draft = before.outline, context.draft()
+    algebra = outline.algebra()
+    # A mask cannot move above a let that it uses, so the lets that could move with it are inlined.
+    for place in outline.places:
+        if isinstance(let := place.stmt, Let) and algebra.can_inline(value := algebra.lift(let_value(let))):
+            could_move = place.at in inside and value.level < max(place.block.level, sends_only)
+            if could_move or isinstance(value, Mask):
+                algebra.inline(let, value)
 
-    lifted = Lifted(before.outline, see_through=could_move, fuse=False)
-    steps = [s for s in all_steps(lifted.steps) if covers(s.at) and (isinstance(s.stmt, Send) or not sends_only)]
-    shaper = MaskShaper(lifted.canon, split)
-    shaper.note(steps)
-    emitter = _MaskEmitter(lifted, shaper, set(steps))
-    written = without_unused_lets(before.kernel.with_body(Seq(emitter.block(lifted.steps))))
-    draft, in_masks = context.draft(), set(postorder(emitter.written))
-    policy = Policy(leave_groups=sends_only, allows=in_masks.__contains__)
-    result = Binder(Outline(written, before.outline), draft, policy).bind(before.limit)
-    return context.keep_if_better(before, [(result, draft)])
+    def covers(place: Place) -> bool:
+        return place.at in inside and (isinstance(place.stmt, Send) or not sends_only)
+
+    shaper = MaskShaper(outline, algebra, split, covers)
+    shaped = Outline(draft.stage(shape_masks.name, without_unused_lets(shaper.run())), outline)
+    in_masks = set(postorder(shaper.written))
+    placed = place_lets(shaped, before.limit, draft, leave_groups=sends_only, allows=in_masks.__contains__)
+    return context.keep_if_better(before, [(placed.result, draft)])
+
+
+@attrs.define(eq=False)
+class _Demand:
+    """All uses of one mask."""
+
+    mask: Mask
+    lanes: int
+    block: Block
+    runs: float = 0
+    guarded_lanes: int = 1  # In oneDNN each lane reads its own bit, even of a scalar mask.
+    packed: bool = False  # The whole mask is packed, so that it can be hoisted.
+    shared: list[Mask] = attrs.Factory(list)  # The pieces that are packed by themselves.
+
+    @property
+    def hoisted_runs(self) -> float:
+        return self.block.runs_at(self.mask.level)
+
+
+class MaskShaper(ScopedMutator):
+    """Rewrites the masks of the statements that it `covers`. `split` forces splitting at `&&` on or off."""
+
+    shares_answers = True
+
+    def __init__(
+        self,
+        outline: Outline,
+        algebra: Algebra,
+        split: bool | None = None,
+        covers: Callable[[Place], bool] = lambda place: True,
+    ) -> None:
+        super().__init__(outline)
+        self.algebra, self.split = algebra, split
+        self.written: list[Expr] = []
+        self._masks: dict[Expr, Mask] = {}
+        self._users: set[Place] = set()
+        self._demands: dict[tuple[Mask, int], _Demand] = {}
+        self._piece_runs = defaultdict[Mask, float](float)
+        for place in outline.places:
+            for expr in place.exprs:
+                if expr.type.is_bool and covers(place) and place.stmt.binds not in algebra.known:
+                    self._note(place, expr)
+        for demand in self._demands.values():
+            for piece in _pieces(demand.mask):
+                self._piece_runs[piece] += demand.hoisted_runs if self._may_pack(demand) else demand.runs
+        for demand in self._demands.values():
+            self._decide(demand)
+        self._new = {old: self._rewritten(old, mask) for old, mask in self._masks.items()}
+
+    def visits(self, place: Place) -> bool:
+        return place in self._users
+
+    def mutate(self, node: Any) -> Any:
+        return self._new.get(node, node) if isinstance(node, Expr) else super().mutate(node)
+
+    def _note(self, place: Place, expr: Expr) -> None:
+        if not isinstance(mask := self.algebra.lift(expr), Mask):
+            return
+        self._masks[expr], lanes = mask, expr.type.lanes
+        self._users.add(place)
+        if mask and mask != self.algebra.conditions.never:
+            demand = self._demands.setdefault((mask, lanes), _Demand(mask, lanes, place.block))
+            demand.runs += place.block.weight
+            demand.guarded_lanes = max(demand.guarded_lanes, lanes if lanes > 1 else _guarded_lanes(place.stmt))
+
+    def _may_pack(self, demand: _Demand) -> bool:
+        can_move = demand.mask.level < VOLATILE and demand.runs > demand.hoisted_runs
+        return can_move and self.algebra.conditions.can_pack(demand.lanes)
+
+    def _chain_cost(self, mask: Mask) -> float:
+        return sum(map(self._cost, mask))
+
+    def _cost(self, cond: Cond) -> float:
+        costs, poly = self.algebra.costs, cond.poly
+        if cond.opaque is not None:
+            return costs.other_check(cond.opaque)
+        two_sided = cond.lo is not None and cond.hi is not None and cond.lo != cond.hi
+        return costs.bound_check(poly.lanes, two_sided, poly.lanes > 1 or poly.anchored)
+
+    def _share_of_packing(self, piece: Mask, block: Block) -> float:
+        """What one use pays towards computing a packed piece."""
+        if _constant_bits(piece) is not None:
+            return 0
+        return (self._chain_cost(piece) + 1) * block.runs_at(piece.level) / self._piece_runs[piece]
+
+    def _sharings(self, demand: _Demand) -> list[list[Mask]]:
+        """The sets of pieces that are worth pricing as packed."""
+        pieces, block = _pieces(demand.mask), demand.block
+        if len(pieces) == 1 or self.split is False or not self.algebra.conditions.can_pack(demand.lanes):
+            return [[]]
+        movable = [piece for piece in pieces if piece.level < VOLATILE]
+        reused = [piece for piece in movable if self._piece_runs[piece] > block.runs_at(piece.level)]
+        if self.split and reused:
+            return [reused]
+        cheaper = [piece for piece in movable if self._share_of_packing(piece, block) < self._chain_cost(piece) - 1]
+        return [[], cheaper, [piece for piece in cheaper if piece.lanes == 1], movable]
+
+    def _decide(self, demand: _Demand) -> None:
+        """Packing, unpacking and joining two packed pieces each take one instruction."""
+        options, block = [], demand.block
+        for shared in self._sharings(demand):
+            rest = sum(self._chain_cost(piece) for piece in _pieces(demand.mask) if piece not in shared)
+            bits = sum(self._share_of_packing(piece, block) for piece in shared) + max(len(shared) - 1, 0)
+            if not shared:
+                direct, packed = float(rest), rest + 1.0
+            elif not rest:
+                direct, packed = bits + 1, bits
+            else:
+                packed = bits + rest + 2
+                direct = bits + rest + 1 if all(piece.lanes == 1 for piece in shared) else packed + 1
+                if all(piece.lanes == 1 and piece.level < demand.mask.level for piece in shared):
+                    direct += block.runs_at(max(piece.level for piece in shared)) / demand.runs - 1
+            options.append((demand.runs * direct, False, shared))
+            if self._may_pack(demand):
+                options.append((demand.hoisted_runs * packed + demand.runs, True, shared))
+        _, demand.packed, demand.shared = min(options, key=lambda option: option[0])
+
+    def _rewritten(self, old: Expr, mask: Mask) -> Expr:
+        algebra, demand = self.algebra, self._demands.get((mask, old.type.lanes))
+        cost = algebra.writer.hoisted_cost
+        if demand and (demand.packed or demand.shared):
+            new = self._shaped(demand)
+        elif (new := algebra.write(mask, old.type)) is old or cost(new) >= cost(old):
+            return old
+        self.written.append(new)
+        return algebra.remember(new, mask)
+
+    def _packed(self, piece: Mask, lanes: int, type_: Type) -> Expr:
+        if (bits := _constant_bits(piece)) is not None:
+            return Imm(bits, type_)
+        return Cast(type_, self.algebra.conditions.write(piece, lanes if piece.lanes > 1 else 1))
+
+    def _shaped(self, demand: _Demand) -> Expr:
+        lanes, type_, write = demand.lanes, packed_type(demand.guarded_lanes), self.algebra.conditions.write
+        shared = sorted(demand.shared, key=lambda p: (_constant_bits(p) is not None, p.level, -self._piece_runs[p]))
+        rest = Mask(cond for cond in demand.mask if not any(cond in piece for piece in shared))
+        parts = [self._packed(piece, lanes, type_) for piece in shared]
+        if rest and parts and not demand.packed and all(piece.lanes == 1 for piece in shared):
+            if (folded := self._folded(rest, Mask(cond for piece in shared for cond in piece))) is not None:
+                return write(folded, lanes)
+            # A compare joins a chain of compares for free, which an unpacked mask does not.
+            return broadcast(reduce(lambda a, b: a & b, parts), lanes).ne(broadcast(0, lanes)) & write(rest, lanes)
+        if rest:
+            parts.append(self._packed(rest, lanes, type_))
+        return Cast(bool_.x(lanes), reduce(lambda a, b: a & b, parts))
+
+    def _folded(self, inner: Mask, outer: Mask) -> Mask | None:
+        """`c && x < n` is `x + (c ? 0 : FAR) < n`. The select is then hoisted with the other outer terms of `x`."""
+        polys, (poly, lo, hi) = self.algebra.polys, inner[-1]
+        if inner[-1].opaque is not None or outer.level >= poly.level or max(map(abs, poly.range[:2])) >= _FAR // 2:
+            return None
+        if "select" in self.outline.kernel.target.lacks:
+            return None
+        push = Select(self.algebra.conditions.write(outer, 1), ZERO, Imm(-_FAR if hi is None else _FAR))
+        pushed = polys.add(Sum(poly), polys.atom(push))
+        return Mask([*inner[:-1], Cond(pushed.poly, lo, hi)]) if not pushed.const else None
+
+
+def _pieces(mask: Mask) -> list[Mask]:
+    outer = Mask(cond for cond in mask if cond.poly.level < mask.level)
+    return [outer] * bool(outer) + [Mask([cond]) for cond in mask[len(outer) :]]
+
+
+def _guarded_lanes(stmt: Stmt) -> int:
+    return stmt.message.slots if isinstance(stmt, Send) else stmt.type.lanes if isinstance(stmt, Store) else 1
+
+
+def _constant_bits(piece: Mask) -> int | None:
+    opaque = piece[0].opaque if len(piece) == 1 else None
+    lanes = None if opaque is None else constant_lanes(opaque)
+    return None if lanes is None else sum((lane == bool(piece[0].lo)) << at for at, lane in enumerate(lanes))

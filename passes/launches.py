@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from jitir.algebra.resolver import Resolver, declared_extent
+from jitir.analysis.ranges import Ranges
 from jitir.ir.expr import Dim, Expr, cast
 from jitir.ir.kernel import Kernel, Module, Param
 from jitir.ir.order import postorder
@@ -26,7 +27,7 @@ class Launches:
     @cached_property
     def resolver(self) -> Resolver:
         """For the host's values."""
-        return Resolver.of_kernel(self._host)
+        return Resolver.of_kernel(self._host, Ranges.of_kernel(self._host))
 
     def of(self, kernel: Kernel) -> list[Launch]:
         return self._by_kernel[kernel.name]

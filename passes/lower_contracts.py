@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from jitir.errors import Location
-from jitir.ir.dots import CONTRACT, DOT, DOT_LANES, Contraction, dot, is_built_in
+from jitir.ir.dots import CONTRACT, DOT, DOT_LANES, Contraction, dot
 from jitir.ir.expr import Apply, Expr, Shuffle
+from jitir.ir.intrinsics import is_built_in
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Stmt
 from jitir.ir.visitor import Mutator

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import attrs
-
-from jitir.ir.expr import Buffer, Cast, Space, buffer_of, cast
+from jitir.ir.expr import Cast, Header, Space, buffer_of, cast
+from jitir.ir.headers import with_stored_header
 from jitir.ir.kernel import Kernel
 from jitir.ir.make import broadcast
-from jitir.ir.message import SMALLEST_HEADER
-from jitir.ir.stmt import Alloc, Send, Seq, Stmt, Store
-from jitir.ir.types import u32, u64
+from jitir.ir.stmt import Send, Seq, Stmt
+from jitir.ir.types import ptr, u32, u64
 from jitir.ir.visitor import Mutator
 from jitir.passes.base import Context, define_pass
 
@@ -18,16 +16,14 @@ class _Lowerer(Mutator):
     shares_answers = True
 
     def visit_send(self, send: Send) -> Stmt:
-        if send.header is not None or send.message.type is None:
+        if send.address.type is ptr or send.message.type is None:
             return send
         lanes, memory = send.message.slots, buffer_of(send.memory)
         if memory.space is Space.GLOBAL:
             addresses = broadcast(Cast(u64, memory), lanes) + send.address
         else:
             addresses = cast(u32.x(lanes), send.address)
-        header = Buffer(f"h_{memory.name}", max(send.header_type.size, SMALLEST_HEADER))
-        store = Store(header, 0, addresses, loc=send.loc)
-        return Seq([Alloc(header, loc=send.loc), store, attrs.evolve(send, address=header)])
+        return Seq(with_stored_header(send, Header(f"h_{memory.name}", [addresses])))
 
 
 @define_pass("lower-sends", keeps_budget=False, keeps_cost=False)

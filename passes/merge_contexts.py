@@ -7,6 +7,7 @@ from typing import Any
 
 from jitir.algebra.resolver import Resolver
 from jitir.analysis.measure import Measured
+from jitir.analysis.ranges import Ranges
 from jitir.analysis.tiling import parallel_loop
 from jitir.ir.contexts import is_begin, is_end, is_ukernel
 from jitir.ir.expr import LOADS, Expr, cast
@@ -25,7 +26,7 @@ def merge_contexts(kernel: Kernel, context: Context) -> Kernel:
         context.remark("merge the contexts of", kernel.name, False, reason="it begins none")
         return kernel
     draft = context.draft()
-    result = kernel.with_body(_Merger(Resolver.of_kernel(kernel), draft).block(kernel.body))
+    result = kernel.with_body(_Merger(Resolver.of_kernel(kernel, Ranges.of_kernel(kernel)), draft).block(kernel.body))
     if not draft.remarks:
         draft.remark("merge the contexts of", kernel.name, False, reason="none begins inside a branch or loop")
     before, after = context.measure(kernel), Measured(result)
@@ -45,7 +46,7 @@ def _is_mark(stmt: Stmt) -> bool:
 
 def _may_use_context(call: Call) -> bool:
     intrinsic = intrinsic_named(call.name)
-    return is_ukernel(call) or not (intrinsic.run or intrinsic.is_barrier)
+    return is_ukernel(call) or not (_is_mark(call) or intrinsic.run or intrinsic.is_barrier)
 
 
 def _through_groups(body: Seq) -> Iterator[Stmt]:
@@ -117,7 +118,7 @@ class _Merger:
         merged = Seq([begin, label.with_blocks([bare]) if label else bare, end])
         if self.resolver.ranges.trips(loop).lo > 0:
             return merged
-        return If(cast(loop.var.type, loop.init) < cast(loop.var.type, loop.bound), merged, loc=loop.loc)
+        return If(cast(loop.var.type, loop.init) < cast(loop.var.type, loop.bound), merged, **loop.origin)
 
     def _bracketed(self, stmt: Stmt, role: str) -> tuple[Stmt, Stmt, Stmt]:
         """The begin of the one context that each of its blocks had, the statement without those, and the end."""

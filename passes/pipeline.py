@@ -38,6 +38,7 @@ def optimize(
     program = program.with_target(target, regs, reserved)
     for each in pipeline:
         start = time.perf_counter()
+        context.stages.clear()
         program = each(program, context, **{key: value for key, value in options.items() if key in each.options})
         if PASSES.get(each.name) is not each:
             _verify_result(program, each)

@@ -1,25 +1,34 @@
-"""The default optimiser: every capability of the planner at once."""
+"""plan, the default optimiser, and the two passes that run a part of it. Each is a sequence of other passes:
+
+    unswitch, unroll, raise-headers, shape-masks, lower-headers, rescale-counters, and the placing of lets
+
+A single stage may make a kernel dearer, so only the end result is measured. The stages share one algebra, so
+that each finds the sums of the one before already worked out.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
+from math import inf
 
-from jitir.analysis.cost import takes_code
 from jitir.analysis.measure import Measured
 from jitir.analysis.outline import Outline
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Let, Send, Stmt, Store
-from jitir.passes.base import Context, Remark, define_pass
+from jitir.machine.costs import takes_code
+from jitir.passes.base import Attempt, Context, define_pass
 from jitir.passes.collector import collector_paused
-from jitir.passes.planner.supply import Attempt, Features, attempts
-from jitir.passes.planner.unrolling import NO_GROWTH, Unroller
-from jitir.passes.unroll import GROWTH, size_limit
-from jitir.passes.unswitch import unswitched
+from jitir.passes.headers.lowering import HeaderPlan, lowered_with_lets
+from jitir.passes.headers.raising import raise_headers, raised
+from jitir.passes.hoist_masks import MaskShaper, shape_masks
+from jitir.passes.place_lets import Placement
+from jitir.passes.unroll import GROWTH, size_limit, unroll
+from jitir.passes.unrolling import NO_GROWTH, Unroller
+from jitir.passes.unswitch import unswitch, unswitched
 
 _TRIES = 3
 _SET_UP, _SET_UP_SHARE = 16, 0.2  # The statements that a kernel typically spends before its first loop.
-_EVERYTHING = Features(fuse=True, masks=True, reuse=True, carry=True)
 
 
 @define_pass("plan", options={"growth": float})
@@ -27,46 +36,69 @@ _EVERYTHING = Features(fuse=True, masks=True, reuse=True, carry=True)
 def plan(kernel: Kernel, context: Context, growth: float = GROWTH) -> Kernel:
     """Unroll, fold, share, hoist and strength-reduce in one plan under the budget."""
     before = context.measure(kernel)
-    return context.keep_if_better(before, _attempts(before, context, size_limit(before, growth)))
+    return context.keep_if_better(before, _unrolled_attempts(before, context, size_limit(before, growth)))
 
 
-def _attempts(before: Measured, context: Context, max_size: float) -> Iterator[Attempt]:
+@define_pass("optimize-headers")
+@collector_paused()
+def optimize_headers(kernel: Kernel, context: Context) -> Kernel:
+    """Keep and share headers between sends, and store only the fields that change."""
+    return _headers_only(context.measure(kernel), context, reuse=True, carry=False)
+
+
+@define_pass("strength-reduce")
+@collector_paused()
+def strength_reduce(kernel: Kernel, context: Context) -> Kernel:
+    """Step addresses in place through whole loop nests, and rescale loop counters."""
+    return _headers_only(context.measure(kernel), context, reuse=False, carry=True)
+
+
+def _headers_only(before: Measured, context: Context, reuse: bool, carry: bool) -> Kernel:
+    draft = context.draft()
+    kernel, algebra = raised(before.outline, draft, unpack=False)
+    headers = HeaderPlan(Outline(draft.stage(raise_headers.name, kernel), before.outline), algebra, reuse, carry)
+    found = lowered_with_lets(headers, before.outline, before.limit, draft)
+    return context.keep_if_better(before, [(placed.result, each) for placed, each in found])
+
+
+def _attempts(outline: Outline, limit: int, draft: Context, max_size: float = inf) -> list[tuple[Placement, Context]]:
+    kernel, algebra = raised(outline, draft, fuse=True)
+    shaped = Outline(draft.stage(raise_headers.name, kernel), outline)
+    kernel = draft.stage(shape_masks.name, MaskShaper(shaped, algebra).run())
+    shaped = shaped if kernel is shaped.kernel else Outline(kernel, outline)
+    return list(lowered_with_lets(HeaderPlan(shaped, algebra), outline, limit, draft, max_size))
+
+
+def _unrolled_attempts(before: Measured, context: Context, max_size: float) -> Iterator[Attempt]:
     """The unroller can only estimate the size of the result, so it tries again if that is too large.
-    Without unrolling there is no limit: a let only gives a line to work that the input did inside another."""
+
+    The size limit applies only to unrolling. A new let adds a statement, but no instruction.
+    """
     moved = context.draft()
-    start = unswitched(before.outline, moved)
+    start = moved.stage(unswitch.name, unswitched(before.outline, moved))
     outline = before.outline if start is before.kernel else Outline(start)
     unroller = Unroller(outline, partial(_planned_size, outline), context)
-
-    def explained(found: Iterable[Attempt], lacking: str = NO_GROWTH) -> Iterator[Attempt]:
-        for result, draft in found:
-            draft.remarks[:0] = moved.remarks
-            unroller.explain(draft, lacking)
-            yield result, draft
-
     allowance, lacking = max_size - min(_SET_UP, max_size * _SET_UP_SHARE), NO_GROWTH
     for _ in range(_TRIES):
         if not unroller.choose(allowance):
             break
-        found = list(attempts(Outline(unroller.unrolled(), outline), before.limit, _EVERYTHING, context, max_size))
-        allowed = [
-            (result, draft) for result, draft in found if result.size <= max_size and result.peak <= before.limit
-        ]
-        if not allowed:
-            allowance = unroller.size() * min(max_size / min(result.size for result, _ in found), 0.98)
+        draft = context.draft(moved)
+        unroller.explain(draft)
+        unrolled = Outline(draft.stage(unroll.name, unroller.unrolled()), outline)
+        found = _attempts(unrolled, before.limit, draft, max_size)
+        fitting = [(p, each) for p, each in found if p.result.size <= max_size and not p.result.excess(before.limit)]
+        if not fitting:
+            allowance = unroller.size() * min(max_size / min(placed.result.size for placed, _ in found), 0.98)
             continue
-        refused = min(sum(remark.saves for remark in draft.remarks if _lacked_room(remark)) for _, draft in allowed)
-        yield from explained(allowed)
-        if refused <= unroller.saves():
+        yield from ((placed.result, each) for placed, each in fitting)
+        if min(placed.forgone for placed, _ in fitting) <= unroller.saves():
             return
         lacking = "its copies would crowd better values out of the registers"
         break
+    draft = context.draft(moved)
     unroller.choose(0)
-    yield from explained(attempts(outline, before.limit, _EVERYTHING, context), lacking)
-
-
-def _lacked_room(remark: Remark) -> bool:
-    return not remark.done and remark.value is not None
+    unroller.explain(draft, lacking)
+    yield from ((placed.result, each) for placed, each in _attempts(outline, before.limit, draft))
 
 
 def _planned_size(outline: Outline, stmt: Stmt) -> float:

@@ -6,22 +6,24 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from jitir.analysis.scoped import ScopedMutator
 from jitir.errors import UsageError
 from jitir.ir.visitor import Mutator
 from jitir.passes.base import Pass
 from jitir.passes.cse import cse, licm, rematerialize
 from jitir.passes.distribute_loops import distribute_loops
-from jitir.passes.hoist_exprs import hoist_exprs
-from jitir.passes.hoist_masks import hoist_masks, hoist_send_masks
+from jitir.passes.headers.lowering import lower_headers
+from jitir.passes.headers.raising import raise_headers
+from jitir.passes.hoist_exprs import hoist_exprs, order_sums
+from jitir.passes.hoist_masks import hoist_masks, hoist_send_masks, shape_masks
 from jitir.passes.legalize import legalize
 from jitir.passes.lower_contracts import lower_contracts
 from jitir.passes.lower_sends import lower_sends
 from jitir.passes.merge_contexts import merge_contexts
-from jitir.passes.optimize_headers import optimize_headers
-from jitir.passes.plan import plan
+from jitir.passes.plan import optimize_headers, plan, strength_reduce
 from jitir.passes.propagate_shapes import propagate_shapes
+from jitir.passes.rescale_counters import rescale_counters
 from jitir.passes.simplify import peephole, simplify
-from jitir.passes.strength_reduce import strength_reduce
 from jitir.passes.unroll import unroll
 from jitir.passes.unswitch import unswitch
 from jitir.passes.widen_overflow import widen_overflow
@@ -45,6 +47,11 @@ PASSES: dict[str, Pass] = {
         optimize_headers,
         unroll,
         unswitch,
+        order_sums,
+        raise_headers,
+        shape_masks,
+        lower_headers,
+        rescale_counters,
         widen_overflow,
         lower_sends,
         legalize,
@@ -70,12 +77,14 @@ def as_pass(given: PassLike) -> Pass:
     name = given if isinstance(given, str) else getattr(given, "__name__", repr(given))
     if not callable(found):
         raise UsageError(f"{name} is not a pass")
-    is_mutator = isinstance(found, type) and issubclass(found, Mutator)
+    is_mutator, is_scoped = (isinstance(found, type) and issubclass(found, base) for base in (Mutator, ScopedMutator))
     parameters = list(inspect.signature(found).parameters.values())[1:2]
     takes_context = any(p.name == "context" or p.default is p.empty for p in parameters)
 
     def rewrite(kernel: Any, context: Any) -> Any:
-        return found().mutate(kernel) if is_mutator else found(kernel, context) if takes_context else found(kernel)
+        if is_mutator:
+            return found(kernel).run() if is_scoped else found().mutate(kernel)
+        return found(kernel, context) if takes_context else found(kernel)
 
     rewrite.__doc__ = found.__doc__
     return Pass(name, rewrite, keeps_budget=False, keeps_cost=False)

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from jitir.algebra.canonical import Value
 from jitir.algebra.polynomials import Sum
 from jitir.analysis.measure import Measured
-from jitir.analysis.outline import Outline, Place
+from jitir.analysis.outline import Outline
 from jitir.ir.expr import Expr, Var
 from jitir.ir.kernel import Kernel
-from jitir.ir.stmt import Seq
+from jitir.ir.stmt import Let, Stmt
+from jitir.ir.types import Type
 from jitir.ir.walk import without_unused_lets
 from jitir.passes.base import Context, define_pass
 from jitir.passes.collector import collector_paused
-from jitir.passes.planner.emit import Emitter
-from jitir.passes.planner.lift import Lifted
-from jitir.passes.planner.steps import Nest, Step
+from jitir.passes.hoist_exprs import SumOrderer
 
 
 @define_pass("simplify")
@@ -35,24 +32,27 @@ def peephole(kernel: Kernel, context: Context) -> Kernel:
     return context.keep_if_better(before, [(simplified(before.outline, fuse=True), context.draft())])
 
 
-class _CheaperEmitter(Emitter):
-    keeps_lets = True
+class _Simplifier(SumOrderer):
+    def inlined(self, let: Let, value: Value) -> Stmt | None:
+        """Only constants and copies. The let stays for now, since an operand that is not rewritten may use it."""
+        if isinstance(value, Sum):
+            is_trivial = value.is_const or (isinstance(value.poly.atom, Var) and isinstance(let.value, Var))
+        else:
+            is_trivial = all(not cond.poly.number for cond in value)
+        return let.with_exprs([self.operand(let.value, value, let.var.type)]) if is_trivial else None
 
-    def operand(self, step: Step, old: Expr, value: Any) -> Expr:
-        cost = self.canon.costs.expr(old)
-        if cost and isinstance(value, Sum) and self.canon.writer.least_cost(value) >= cost:
+    def operand(self, old: Expr, value: Value | Expr, type_: Type, stored: bool = False) -> Expr:
+        if value is old:
             return old
-        new = super().operand(step, old, value)
-        return new if self.canon.costs.expr(new) <= cost else old
-
-
-def _is_trivial(place: Place, value: Value, nest: Nest) -> bool:
-    if not isinstance(value, Sum):
-        return all(not cond.poly.number for cond in value)
-    return value.is_const or (isinstance(value.poly.atom, Var) and isinstance(place.exprs[0], Var))
+        algebra = self.algebra
+        cost = algebra.costs.expr(old)
+        if cost and isinstance(value, Sum) and algebra.writer.least_cost(value) >= cost:
+            return old
+        is_free = stored and isinstance(value, Sum)
+        new = super().operand(old, value, type_, stored) if is_free else algebra.write(value, type_)
+        return new if algebra.costs.expr(new) <= cost else old
 
 
 def simplified(outline: Outline, fuse: bool = False) -> Measured:
-    lifted = Lifted(outline, see_through=_is_trivial, fuse=fuse, share=False)
-    body = Seq(_CheaperEmitter(lifted.canon).block(lifted.steps))
-    return Measured(without_unused_lets(outline.kernel.with_body(body)), outline)
+    kernel = _Simplifier(outline, outline.algebra(fuse=fuse, share=False)).run()
+    return Measured(without_unused_lets(kernel), outline)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from jitir.analysis.cost import takes_code
 from jitir.analysis.measure import Measured
 from jitir.analysis.outline import Outline
 from jitir.errors import UsageError
 from jitir.ir.kernel import Kernel
+from jitir.machine.costs import takes_code
 from jitir.passes.base import Context, define_pass
-from jitir.passes.planner.unrolling import Unroller
 from jitir.passes.simplify import simplified
+from jitir.passes.unrolling import Unroller
 
 GROWTH = 2.0
 _MAX_GROWTH = 1000

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from jitir.algebra.widen import widened_offsets
 from jitir.ir.kernel import Kernel
 from jitir.passes.base import Context, define_pass
+from jitir.passes.widening import widened_offsets
 
 
 @define_pass("widen-overflow", keeps_behaviour=False, keeps_budget=False, keeps_cost=False)

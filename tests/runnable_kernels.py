@@ -4,10 +4,10 @@ import numpy as np
 from hypothesis import strategies as st
 
 import jitir as j
+from jitir.generate.random_exprs import FEATURES, INT_TYPES
+from jitir.generate.random_kernels import KernelMaker
 from jitir.ir.expr import cast
 from jitir.ir.ops import COMPARES, Op
-from jitir.testing.random_exprs import FEATURES, INT_TYPES
-from jitir.testing.random_kernels import KernelMaker
 
 FLOAT_TYPES = (j.f32, j.f16, j.bf16, j.f64)
 SLOT = 80  # Bytes for one stored value, with room to be unaligned.

@@ -9,10 +9,10 @@ from hypothesis import given, strategies as st
 import jitir as j
 from jitir.analysis.measure import Measured
 from jitir.analysis.outline import Outline
+from jitir.generate.random_kernels import KernelMaker
 from jitir.interp.program import Program
 from jitir.interp.samples import named_inputs, realised, samples
 from jitir.passes import optimize
-from jitir.testing.random_kernels import KernelMaker
 
 
 def range_of(text, prelude=""):

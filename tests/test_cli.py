@@ -144,7 +144,7 @@ def test_help_and_import_load_no_heavy_library():
 
 def test_output_is_the_same_under_any_hash_seed():
     script = (
-        "import random, sys, jitir\nfrom jitir.testing.random_kernels import KernelMaker\n"
+        "import random, sys, jitir\nfrom jitir.generate.random_kernels import KernelMaker\n"
         "[jitir.Var('skew') for _ in range(int(sys.argv[1]))]\n"
         "for seed in range(25):\n"
         "    kernel = KernelMaker(random.Random(seed).randrange, 10).kernel()\n"

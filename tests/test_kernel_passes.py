@@ -8,10 +8,10 @@ from hypothesis import given, settings, strategies as st
 from runners import runner
 
 import jitir as j
+from jitir.generate.random_modules import parallel_nest, shaped_launches
+from jitir.generate.random_products import contraction, microkernel_nest
 from jitir.passes import PASSES, Context, optimize
 from jitir.testing import KernelMaker
-from jitir.testing.random_modules import parallel_nest, shaped_launches
-from jitir.testing.random_products import contraction, microkernel_nest
 
 
 def holding(statements, maker):

@@ -7,6 +7,7 @@ import pytest
 from helpers import CONV, kernel
 
 import jitir as j
+from jitir.generate.random_exprs import INT_TYPES, ExprMaker
 from jitir.interp.program import Program
 from jitir.interp.samples import named_inputs, realised, samples
 from jitir.ir import intrinsics
@@ -17,7 +18,6 @@ from jitir.ir.order import postorder
 from jitir.passes import optimize
 from jitir.prover.proof import Verdict, prove
 from jitir.testing import KernelMaker, assert_equivalent
-from jitir.testing.random_exprs import INT_TYPES, ExprMaker
 from jitir.tools.fuzz.mutations import mutated
 
 pytest.importorskip("z3", reason="the prover needs the extra `prove`")

@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from math import gcd
-from typing import Any
+from typing import Any, NamedTuple
 
 from jitir.algebra.conditions import ALWAYS, Conditions, Mask
 from jitir.algebra.polynomials import Polynomials, Sum
 from jitir.algebra.sum_writer import SumWriter
-from jitir.analysis.intervals import is_power_of_two, point
-from jitir.analysis.outline import Outline
-from jitir.analysis.ranges import rounds_down_everywhere
 from jitir.ir.expr import LOADS, Binary, Cast, Expr, Imm, Select, Shuffle, Ternary, Unary, Var, cast
 from jitir.ir.ops import BITWISE, COMPARES, SHIFTS, Op, is_pack, is_unpack
 from jitir.ir.order import settle_operands
-from jitir.ir.stmt import Store
+from jitir.ir.stmt import For, Let, Store
 from jitir.ir.types import Type, ptr, s32
+from jitir.machine.costs import CostModel
+from jitir.values.intervals import is_power_of_two, point
+from jitir.values.levels import VOLATILE
+from jitir.values.ranges import ValueRanges, rounds_down_everywhere, trip_count
 
 Value = Sum | Mask
 
@@ -26,21 +27,37 @@ _SMALL_TREE = 5  # Levels. Such a sum takes less time to gather again than to ma
 _ADD, _SUB, _MUL = Op.ADD, Op.SUB, Op.MUL  # A member of an enum is slow to look up.
 
 
-class Canonicalizer:
-    """Maps expressions that are not data to values, and values back to expressions."""
+class Induction(NamedTuple):
+    """The counter of a loop. A sum is None if it depends on tensor data, and a number if it is not constant."""
 
-    def __init__(self, outline: Outline, *, fuse: bool, share: bool = True, unpack: bool = True) -> None:
-        """With `unpack` it sees through masks that are packed into integers."""
-        self.data = outline.data
-        self.costs = outline.costs
-        self.polys = Polynomials(outline.ranges)
+    counter: Var
+    init: Sum | None
+    distance: Sum | None  # From `init` to the bound.
+    step: int | None
+    trips: int | None
+
+
+class Algebra:
+    """Maps the integers of a kernel to sums and its masks to conjunctions, with `lift`, and back, with `write`.
+
+    With `fuse` it writes `mad` and `add3`. With `share`, sums that differ by a constant are written from one base.
+    With `unpack` it reads masks that are packed into integers.
+    """
+
+    def __init__(
+        self, ranges: ValueRanges, costs: CostModel, *, fuse: bool = False, share: bool = True, unpack: bool = True
+    ) -> None:
+        self.ranges, self.costs, self.data = ranges, costs, costs.data
+        self.polys = Polynomials(ranges)
         self.writer = SumWriter(self.polys, self.costs, fuse, share)
         self.conditions = Conditions(self.polys, self.writer)
-        self.known: dict[Expr, Value] = {}  # The variables that are seen through.
+        self.known: dict[Expr, Value] = {}  # The variables that are inlined.
         self.read: Callable[[Expr], Sum | None] = lambda node: None  # Asked about each node that names a buffer.
         self._unpack = unpack
         self._packed: dict[Expr | None, tuple[Mask, int]] = {}
         self._values: dict[Expr, Any] = {}  # For data and pointers: the node with its other parts rewritten.
+        self._unguarded = self._values
+        self._inlined: list[Let] = []
         self._loading: list[Expr] = []
         self._flattened: set[Expr] = set()
 
@@ -81,8 +98,50 @@ class Canonicalizer:
             return self.writer.write(value, type_)
         return self.conditions.write(value, type_.lanes) if isinstance(value, Mask) else value
 
+    def remember(self, expr: Expr, value: Value) -> Expr:
+        """Note that an expression was written for a value, so that a later stage need not work that out."""
+        if expr.children and not expr.summary & LOADS:
+            self._unguarded.setdefault(expr, value)
+        return expr
+
+    def can_inline(self, value: Value | Expr) -> bool:
+        """Whether a let of this value may be dropped, and the value written wherever the variable is used."""
+        if isinstance(value, Expr) or value.level >= VOLATILE:
+            return False
+        # oneDNN picks lanes only from a variable, and a vector that may fail might find no place for a new one.
+        polys = [value.poly] if isinstance(value, Sum) else [cond.poly for cond in value]
+        if not any(poly.anchored for poly in polys) or value.lanes == 1:
+            return True
+        atoms = (atom for poly in polys for monomial, _ in poly.terms for atom in monomial.atoms)
+        return not any(map(self.ranges.may_fail, atoms))
+
+    def inline(self, let: Let, value: Value) -> None:
+        self.known[let.var] = value
+        self._inlined.append(let)
+
+    def inlined_lets(self) -> dict[Expr, Let]:
+        """For each expression that has been written, the inlined let that had its value, if there was one."""
+        found: dict[Expr, Let] = {}
+        for let in self._inlined:
+            if isinstance(value := self.known[let.var], Sum):
+                for expr in self.writer.forms(value, let.var.type):
+                    found.setdefault(expr, let)
+        return found
+
+    def induction(self, loop: For) -> Induction:
+        type_ = loop.var.type
+        init, bound, step = (None if self.data.is_data(e) else self.exact_as(e, type_) for e in loop.exprs)
+        stride = step.const if step and step.is_const and step.const > 0 else None
+        distance = self.polys.subtract(bound, init) if init and bound else None
+        trips = None
+        if distance:
+            fewest, most, _ = trip_count(self.conditions.range(distance), point(stride or 1))
+            trips = most if not most or (stride and fewest == most) else None
+        return Induction(loop.var, init, distance, stride, trips)
+
     def exact(self, value: Sum, type_: Type) -> Sum:
-        """The true value of a sum once it has wrapped to a type. This is what keeps a widening honest."""
+        """The value after wrapping to a type. `s64(a + b)` is the sum `a + b` only if that cannot wrap in 32 bits.
+        Otherwise it stays an atom."""
         values = self.conditions.range(value)
         shift = type_.wrap(values.lo) - values.lo
         if values.hi + shift <= type_.hi and (value.is_const or value.poly.largest <= type_.hi):
@@ -112,7 +171,7 @@ class Canonicalizer:
     def _opaque(self, node: Expr) -> Value:
         """An atom, which is a scalar if all lanes of a lane-wise node agree."""
         values = [self.lift(child) for child in node.children]
-        if not isinstance(node, Binary | Select) or any(self._lanes(value) > 1 for value in values):
+        if not isinstance(node, Binary | Select) or any(value.lanes > 1 for value in values):
             return self._atom(self._rebuilt(node))
         types = [child.type.elem for child in node.children]
         if isinstance(node, Binary) and node.op in BITWISE and node.type.is_int:
@@ -121,10 +180,6 @@ class Canonicalizer:
                 [node.type.elem] * 2,
             )
         return self._atom(node.with_children([self.write(value, type_) for value, type_ in zip(values, types)]))
-
-    @staticmethod
-    def _lanes(value: Value) -> int:
-        return value.poly.lanes if isinstance(value, Sum) else value.lanes
 
     def _value(self, node: Any) -> Value:
         kind, type_ = node.__class__, node.type

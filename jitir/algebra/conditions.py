@@ -8,17 +8,18 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from jitir.algebra.logic import MAX_ATOMS, Formula, leaves, simplified
-from jitir.algebra.polynomials import VOLATILE, Poly, Polynomials, Sum
+from jitir.algebra.polynomials import Poly, Polynomials, Sum
 from jitir.algebra.sum_writer import SumWriter
-from jitir.analysis.intervals import Range
-from jitir.analysis.ranges import compared
 from jitir.ir.expr import FALSE, TRUE, Binary, Cast, Expr, Imm, Unary, cast
 from jitir.ir.make import broadcast, vector
 from jitir.ir.ops import COMPARES, Op, packed_type
 from jitir.ir.types import Type, bool_, s32, s64, u32, u64
+from jitir.values.intervals import Range
+from jitir.values.levels import VOLATILE
+from jitir.values.ranges import compared
 
 MAX_CONDITIONS = 16
-MAX_PACKED_LANES = 32
+_MAX_PACKED_LANES = 32
 
 
 class Cond(NamedTuple):
@@ -251,7 +252,7 @@ class Conditions:
     def _test(self, cond: Cond, lanes: int) -> Expr:
         (poly, lo, hi), writer = cond, self.writer
         if (opaque := cond.opaque) is not None:
-            spread = spread_mask(opaque, lanes)
+            spread = self._spread(opaque, lanes)
             return spread if lo else Unary(Op.NEG, spread)
         fits = poly.range.fits(s32)
         if lo is not None and hi is not None and lo != hi:
@@ -283,13 +284,13 @@ class Conditions:
             return left, right
         return Sum(poly), polys.constant(bound)
 
+    def _spread(self, mask: Expr, lanes: int) -> Expr:
+        """A mask in that many lanes. A flag register cannot be broadcast, so a scalar is compared again or packed."""
+        if mask.type.lanes == lanes:
+            return mask
+        if isinstance(mask, Binary) and mask.op in COMPARES:
+            return Binary(mask.op, broadcast(mask.a, lanes), broadcast(mask.b, lanes))
+        return Cast(bool_.x(lanes), Cast(packed_type(lanes), mask)) if self.can_pack(lanes) else broadcast(mask, lanes)
 
-def spread_mask(mask: Expr, lanes: int) -> Expr:
-    """A mask in that many lanes. A flag register cannot be broadcast, so a scalar is compared again or packed."""
-    if mask.type.lanes == lanes:
-        return mask
-    if isinstance(mask, Binary) and mask.op in COMPARES:
-        return Binary(mask.op, broadcast(mask.a, lanes), broadcast(mask.b, lanes))
-    if lanes > MAX_PACKED_LANES:
-        return broadcast(mask, lanes)
-    return Cast(bool_.x(lanes), Cast(packed_type(lanes), mask))
+    def can_pack(self, lanes: int) -> bool:
+        return lanes <= _MAX_PACKED_LANES and "packed-mask" not in self.writer.costs.target.lacks

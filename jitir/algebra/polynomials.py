@@ -1,49 +1,28 @@
 """Sums of products of atoms, over the true integers.
 
-An expression of an integer type equals its sum after wrapping to that type. sympy collects like
-terms, and sees only `+`, `-` and `*`: a division, a load or a cast that may wrap is an atom.
+An expression of an integer type equals its sum after wrapping to that type. A division, a load or a cast
+that may wrap is an atom. `rings` has sympy collect, multiply out and factor the rest.
 """
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Iterable
-from functools import cache, reduce
 from itertools import zip_longest
 from math import gcd
 from typing import Any, NamedTuple
 
 import attrs
 
-from jitir.algebra.loading import load_sympy
-from jitir.analysis.intervals import Range, point, spaced
-from jitir.analysis.ranges import Ranges
-from jitir.ir.expr import LOADS, Expr, Imm, Shuffle
-from jitir.ir.order import postorder
+from jitir.algebra import rings
+from jitir.ir.expr import Expr, Imm, Shuffle
 from jitir.ir.types import Type, s32, s64
+from jitir.values.intervals import Range, point, spaced
+from jitir.values.levels import Levels
+from jitir.values.ranges import ValueRanges
 
-VOLATILE = 1000  # The level of a load, which may change at any statement.
 MAX_TERMS = 24
-_MAX_DEGREE = 4
-
-
-@cache
-def _ring() -> Any:
-    polys = load_sympy().polys
-    return polys.rings.PolyRing("x", polys.domains.PythonIntegerRing())
-
-
-def _collected(terms: list[tuple[int, int]]) -> dict[int, int]:
-    """The coefficient of each numbered monomial. sympy adds up like terms, with x**n for monomial n."""
-    coefficients = dict(terms)
-    if len(coefficients) == len(terms):
-        return coefficients
-    addends: list[dict[tuple[int], int]] = [{}]
-    for number, coefficient in terms:
-        if (number,) in addends[-1]:
-            addends.append({})
-        addends[-1][number,] = coefficient
-    return {number: c for (number,), c in reduce(operator.add, map(_ring().dtype, addends)).items()}
+_MAX_DEGREE = 6
 
 
 @attrs.define(eq=False)
@@ -53,8 +32,8 @@ class Monomial:
     range: Range
     level: int  # How many of the enclosing loops it can change in.
     lanes: int
-    tied: bool  # It reads memory, may fail, or names a let, so it means something only where it stands.
-    factors: tuple[Expr, ...] = ()  # The distinct atoms, if it is a product.
+    anchored: bool  # It reads memory, may fail, or names a let, so it means something only where it stands.
+    numbers: tuple[int, ...] = ()  # Those of its atoms, each as a monomial.
 
 
 Term = tuple[Monomial, int]
@@ -69,7 +48,7 @@ class Poly:
     ramp: tuple[int, ...]  # A constant per lane, starting at 0. Empty if the lanes do not differ.
     level: int
     lanes: int
-    tied: bool
+    anchored: bool
     largest: int  # The greatest magnitude of a coefficient.
     _range: Range | None = None
 
@@ -104,8 +83,21 @@ class Sum(NamedTuple):
     def is_const(self) -> bool:
         return not self.poly.number
 
+    @property
+    def level(self) -> int:
+        return self.poly.level
+
+    @property
+    def lanes(self) -> int:
+        return self.poly.lanes
+
     def shifted(self, by: int) -> Sum:
         return Sum(self.poly, self.const + by)
+
+
+def _collected(terms: list[tuple[int, int]]) -> dict[int, int]:
+    coefficients = dict(terms)
+    return coefficients if len(coefficients) == len(terms) else rings.collected(terms)
 
 
 def terms_range(terms: Iterable[Term]) -> Range:
@@ -127,9 +119,10 @@ def signed(value: int, bits: int) -> int:
 class Polynomials:
     """Makes and combines the sums of one kernel."""
 
-    def __init__(self, ranges: Ranges) -> None:
+    def __init__(self, ranges: ValueRanges) -> None:
         self.ranges = ranges
-        self._places: dict[Expr, tuple[int, bool]] = {}
+        self._levels, self._anchors = Levels(), Levels()
+        self.level = self._levels.of
         self._atom_order: dict[Expr, int] = {}
         self._one = Monomial(0, (), point(1), 0, 1, False)  # It carries the constant through a product.
         self._monomials = [self._one]
@@ -139,23 +132,10 @@ class Polynomials:
         self._scaled: dict[tuple[Poly, int], Poly] = {}
         self.nothing = self.of_terms(())
 
-    def place(self, symbol: Expr, level: int, tied: bool) -> None:
-        """Say in how many loops a symbol is defined. Any other is an input."""
-        self._places[symbol] = level, tied
-
-    def level(self, expr: Expr) -> int:
-        return (self._places.get(expr) or self._place_of(expr))[0]
-
-    def _place_of(self, expr: Expr) -> tuple[int, bool]:
-        places = self._places
-        if expr not in places:
-            for node in postorder((expr,), places):
-                level, tied = (VOLATILE, True) if node.summary & LOADS else (0, False)
-                for child in node.children:
-                    inner, inner_tied = places[child]
-                    level, tied = inner if inner > level else level, tied or inner_tied
-                places[node] = level, tied
-        return places[expr]
+    def define(self, symbol: Expr, level: int, anchored: bool) -> None:
+        """Say in how many loops a symbol is defined, and whether it is anchored. Any other is an input."""
+        self._levels.define(symbol, level)
+        self._anchors.define(symbol, anchored)
 
     def constant(self, value: int) -> Sum:
         return Sum(self.nothing, value)
@@ -176,10 +156,10 @@ class Polynomials:
         return known
 
     def _single(self, atom: Expr) -> Monomial:
-        (level, tied), ranges = self._place_of(atom), self.ranges
+        ranges, anchored = self.ranges, bool(self._anchors.of(atom)) or self.ranges.may_fail(atom)
         number = self._atom_order[atom] = len(self._monomials)
         self._monomials.append(
-            Monomial(number, (atom,), ranges.of(atom), level, atom.type.lanes, tied or ranges.may_fail(atom))
+            Monomial(number, (atom,), ranges.of(atom), self.level(atom), atom.type.lanes, anchored, (number,))
         )
         return self._monomials[-1]
 
@@ -188,9 +168,11 @@ class Polynomials:
         if ordered != atoms:
             return self.monomial(ordered)
         a, b = self.monomial(atoms[:-1]), self.monomial(atoms[-1:])
-        level, lanes, factors = max(a.level, b.level), max(a.lanes, b.lanes), tuple(dict.fromkeys(atoms))
+        level, lanes, numbers = max(a.level, b.level), max(a.lanes, b.lanes), a.numbers + b.numbers
         self._monomials.append(
-            Monomial(len(self._monomials), atoms, a.range.times(b.range), level, lanes, a.tied or b.tied, factors)
+            Monomial(
+                len(self._monomials), atoms, a.range.times(b.range), level, lanes, a.anchored or b.anchored, numbers
+            )
         )
         return self._monomials[-1]
 
@@ -203,7 +185,7 @@ class Polynomials:
         key = (ramp, *ordered)
         poly = self._polys.get(key)
         if poly is None:
-            level, lanes, tied, largest = 0, len(ramp) or 1, False, max(map(abs, ramp)) if ramp else 0
+            level, lanes, anchored, largest = 0, len(ramp) or 1, False, max(map(abs, ramp)) if ramp else 0
             terms, monomials = [], self._monomials
             for number, coefficient in ordered:
                 monomial = monomials[number]
@@ -212,11 +194,11 @@ class Polynomials:
                     level = monomial.level
                 if monomial.lanes > lanes:
                     lanes = monomial.lanes
-                if monomial.tied:
-                    tied = True
+                if monomial.anchored:
+                    anchored = True
                 if not -largest <= coefficient <= largest:
                     largest = abs(coefficient)
-            poly = self._polys[key] = Poly(len(self._polys), tuple(terms), ramp, level, lanes, tied, largest)
+            poly = self._polys[key] = Poly(len(self._polys), tuple(terms), ramp, level, lanes, anchored, largest)
         return poly
 
     def _sum(self, coefficients: dict[int, int]) -> Sum:
@@ -264,35 +246,37 @@ class Polynomials:
         return self.of_terms([(m, c // by) for m, c in poly.terms], tuple(lane // by for lane in poly.ramp))
 
     def multiply(self, a: Sum, b: Sum) -> Sum | None:
-        """None if the product would be too large to be worth expanding."""
+        """None if the product would be too large to be worth multiplying out."""
         if a.is_const or b.is_const:
             return self.scale(a, b.const) if b.is_const else self.scale(b, a.const)
-        left, right = self._factors(a), self._factors(b)
-        degree = max([len(m.atoms) for m, _ in left]) + max([len(m.atoms) for m, _ in right])
-        if len(left) * len(right) > MAX_TERMS or degree > _MAX_DEGREE:
+        left, right = self._numbered(self._all_terms(a)), self._numbered(self._all_terms(b))
+        if len(left) * len(right) > MAX_TERMS or max(map(len, left)) + max(map(len, right)) > _MAX_DEGREE:
             return None
-        monomial = self.monomial
-        return self._sum(_collected([(monomial(m.atoms + n.atoms).number, c * d) for n, d in right for m, c in left]))
+        return self._of_numbered(rings.multiplied(left, right))
 
-    def _factors(self, a: Sum) -> list[Term]:
+    def horner_step(self, terms: Iterable[Term], atom: Expr) -> tuple[Sum, tuple[Term, ...]]:
+        """The sum that an atom multiplies in these terms, and the terms that lack it."""
+        inner, others = rings.divided(self._numbered(terms), self._atom_order[atom])
+        return self._of_numbered(inner), self._of_numbered(others).poly.terms
+
+    def factors(self, terms: Iterable[Term]) -> list[Sum]:
+        """Sums that cannot be factored further, and whose product is the sum of these terms."""
+        return [self._of_numbered(factor) for factor in rings.factored(self._numbered(terms))]
+
+    def _all_terms(self, a: Sum) -> list[Term]:
         terms = list(a.poly.terms)
         if a.poly.ramp:
             terms.append((self.monomial((constant_vector(a.poly.ramp),)), 1))
-        if a.const:
-            terms.append((self._one, a.const))
-        return terms
+        return terms + [(self._one, a.const)] * bool(a.const)
 
-    def factored(self, terms: Iterable[Term], factor: Expr) -> tuple[Sum, list[Term]]:
-        """The sum that an atom multiplies in these terms, and the terms that lack it."""
-        inner, others = {}, []
-        for term in terms:
-            atoms = term[0].atoms
-            if factor in atoms:
-                at = atoms.index(factor)
-                inner[self.monomial(atoms[:at] + atoms[at + 1 :]).number] = term[1]
-            else:
-                others.append(term)
-        return self._sum(inner), others
+    @staticmethod
+    def _numbered(terms: Iterable[Term]) -> rings.Terms:
+        return {monomial.numbers: coefficient for monomial, coefficient in terms}
+
+    def _of_numbered(self, terms: rings.Terms) -> Sum:
+        monomials = self._monomials
+        atoms = (tuple([monomials[number].atoms[0] for number in product]) for product in terms)
+        return self._sum({self.monomial(each).number: c for each, c in zip(atoms, terms.values())})
 
     def reduced(self, a: Sum, type_: Type) -> Sum:
         """The sum with the smallest numbers that wraps to the same value."""

@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from jitir.algebra.canonical import Canonicalizer
+from jitir.algebra.canonical import Algebra
 from jitir.algebra.polynomials import Sum
-from jitir.analysis.outline import Outline
-from jitir.analysis.ranges import Ranges
 from jitir.ir.expr import GRID_VARS, LOADS, Buffer, Dim, Expr, Var, as_expr, cast
 from jitir.ir.kernel import Kernel, Param
 from jitir.ir.order import postorder
 from jitir.ir.shapes import dense_strides
 from jitir.ir.stmt import Alloc, Let, Stmt, View
+from jitir.ir.target import DEFAULT_TARGET
 from jitir.ir.types import Type, s32, u8
 from jitir.ir.walk import let_value, statements
+from jitir.machine.costs import CostModel
+from jitir.values.ranges import ValueRanges
 
 
 def declared_extent(param: Param, dim: Dim) -> Expr | None:
@@ -27,28 +28,26 @@ class Resolver:
     """Two values are proved equal if their sums are. A variable or an extent that was read from memory equals
     only itself. A sum has level 0 if it depends on no load and no grid variable."""
 
-    def __init__(self, ranges: Ranges, definitions: Mapping[Expr, Stmt | Param]) -> None:
+    def __init__(self, ranges: ValueRanges, definitions: Mapping[Expr, Stmt | Param]) -> None:
         self.ranges, self.definitions = ranges, definitions
-        outline = Outline(Kernel("nothing", (), ()))  # With no statements, no register holds data.
-        outline.ranges = ranges
-        self._canon = Canonicalizer(outline, fuse=False, share=False)
+        self._algebra = Algebra(ranges, CostModel(DEFAULT_TARGET), share=False)
         self._extents: dict[Expr, Sum] = {}
-        self._canon.read = self._extents.get
+        self._algebra.read = self._extents.get
         self._settled: set[Expr] = set()
-        self.polys = self._canon.polys
+        self.polys = self._algebra.polys
         for var in GRID_VARS:
-            self.polys.place(var, 1, tied=False)
+            self.polys.define(var, 1, anchored=False)
 
     @classmethod
-    def of_kernel(cls, kernel: Kernel) -> Resolver:
+    def of_kernel(cls, kernel: Kernel, ranges: ValueRanges | None = None) -> Resolver:
         definitions: dict[Expr, Stmt | Param] = {param.symbol: param for param in kernel.params}
         definitions |= {stmt.binds: stmt for stmt in statements(kernel) if stmt.binds is not None}
-        return cls(Ranges.of_kernel(kernel), definitions)
+        return cls(ranges or ValueRanges.of_kernel(kernel), definitions)
 
     def value(self, expr: Expr) -> Sum | None:
         """The true value of an integer, or None if it reads memory: two loads are never equal."""
         wrapping = self.wrapping(expr)
-        return wrapping and self._canon.exact(wrapping, expr.type)
+        return wrapping and self._algebra.exact(wrapping, expr.type)
 
     def wrapping(self, expr: Expr) -> Sum | None:
         """A sum that equals an integer once it has wrapped to its type, or None if that reads memory."""
@@ -62,7 +61,7 @@ class Resolver:
         return value is not None and value == self.value(b)
 
     def written(self, value: Sum, type_: Type) -> Expr:
-        return self._canon.write(value, type_)
+        return self._algebra.write(value, type_)
 
     def resolved(self, expr: Expr) -> Expr:
         """The same integer, simplified and without the lets that can be seen through."""
@@ -70,11 +69,11 @@ class Resolver:
         return expr if value is None else self.written(value, expr.type)
 
     def _lifted(self, expr: Expr) -> Any:
-        value = self._canon.lift(expr)
+        value = self._algebra.lift(expr)
         return self.polys.atom(value) if isinstance(value, Expr) and value.type.is_int else value
 
     def _settle(self, root: Expr) -> None:
-        """Tell the canonicaliser about all that an expression leads to, without recursion."""
+        """Tell the algebra about all that an expression leads to, without recursion."""
         settled, pending = self._settled, [root]
         while pending:
             node = pending[-1]
@@ -89,9 +88,9 @@ class Resolver:
                 continue
             settled.add(node)
             if isinstance(definition, Stmt):
-                self.polys.place(node, max(map(self.polys.level, operands), default=0), tied=True)
+                self.polys.define(node, max(map(self.polys.level, operands), default=0), anchored=True)
             if meaning is not None and not isinstance(value := self._lifted(meaning), Expr):
-                (self._canon.known if isinstance(node, Var) else self._extents)[node] = value
+                (self._algebra.known if isinstance(node, Var) else self._extents)[node] = value
 
     def _meaning(self, node: Expr) -> Expr | None:
         """What a let or an extent stands for, unless that reads memory."""

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import operator
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import groupby, pairwise
 from math import gcd
 from typing import Any
 
 from jitir.algebra.polynomials import Poly, Polynomials, Sum, Term, constant_vector, signed, terms_range
-from jitir.analysis.cost import CostModel, is_short
-from jitir.analysis.intervals import Range, is_power_of_two
 from jitir.ir.expr import Cast, Expr, Imm, Ternary, Unary, binary, cast
 from jitir.ir.make import broadcast
 from jitir.ir.ops import Op
 from jitir.ir.order import postorder
 from jitir.ir.types import Type, s32, s64, u32, u64
+from jitir.machine.costs import CostModel, is_short
+from jitir.values.intervals import Range, is_power_of_two
 
 _Piece = tuple[Expr, int]  # A factor and its coefficient.
 _TRIPS_PER_LEVEL = 8
+_FACTORED_TERMS = (4, 6)  # As many as a product of two short sums has. Factoring more takes sympy too long.
 _NIBBLE = 16
 _SHORT = 1 << 15
 _ADD, _SUB, _MUL = Op.ADD, Op.SUB, Op.MUL  # A member of an enum is slow to look up.
@@ -39,10 +43,12 @@ class SumWriter:
     """With `fuse` it uses `mad` and `add3`. With `share`, sums that differ by a constant share one base."""
 
     def __init__(self, polys: Polynomials, costs: CostModel, fuse: bool, share: bool) -> None:
-        self.polys, self.costs, self.fuse, self.share = polys, costs, fuse, share
+        self.polys, self.costs, self.share = polys, costs, share
+        self.mad, self.add3 = (fuse and form not in costs.target.lacks for form in ("mad", "add3"))
         self._written: dict[tuple[Sum, int], Expr] = {}
         self._bases: dict[tuple[Poly, int], int] = {}
         self._ramp_shifts: dict[tuple[int, ...], int] = {}
+        self._plain: dict[tuple[Poly, Type], Expr] = {}
         self._weights: dict[Expr, float] = {}
 
     def write(self, value: Sum, type_: Type) -> Expr:
@@ -77,11 +83,26 @@ class SumWriter:
             expr = self.write(value, (s64 if values.fits(s64) else u64).x(value.poly.lanes))
         return broadcast(expr, max(lanes, expr.type.lanes))
 
+    def write_plain(self, value: Sum, type_: Type) -> Expr:
+        """Term by term in a type of 32 or 64 bits. It is quick to write, for a sum that a later pass will rewrite."""
+        poly, const = value
+        number = broadcast(Imm.from_bits(type_.wrap(const), type_.elem), type_.lanes)
+        if not poly.number:
+            return number
+        if (poly, type_) not in self._plain:
+            parts = [constant_vector(poly.ramp)] if poly.ramp else []
+            for monomial, by in poly.terms:
+                factors = [cast(type_.x(atom.type.lanes), atom) for atom in monomial.atoms]
+                parts.append(reduce(operator.mul, factors + [Imm(type_.wrap(by), type_.elem)] * (by != 1)))
+            total = reduce(operator.add, [cast(type_.x(part.type.lanes), part) for part in parts])
+            self._plain[poly, type_] = broadcast(total, type_.lanes)
+        return binary(_ADD, self._plain[poly, type_], number) if const else self._plain[poly, type_]
+
     def least_cost(self, value: Sum) -> int:
         """No way to write the sum takes fewer instructions."""
         terms = value.poly.terms
         adds = max(len(terms) - 1 + (value.const != 0), 0)
-        return adds // 2 if self.fuse else adds + len({abs(coefficient) for _, coefficient in terms} - {1})
+        return adds // 2 if self.mad or self.add3 else adds + len({abs(coefficient) for _, coefficient in terms} - {1})
 
     def forms(self, value: Sum, type_: Type) -> list[Expr]:
         """The expression that was written for this value, if one was."""
@@ -119,7 +140,7 @@ class SumWriter:
 
     def _is_one_step(self, value: Sum, bits: int) -> bool:
         poly, const = value
-        is_mad = self.fuse and bits == 32 and poly.lanes == len(poly.terms) == 1
+        is_mad = self.mad and bits == 32 and poly.lanes == len(poly.terms) == 1
         adds_in_mad = abs(const) < _SHORT and not self.costs.target.onednn
         return poly.atom is not None or (is_mad and is_short(poly.largest) and adds_in_mad)
 
@@ -229,6 +250,20 @@ class SumWriter:
         return weights[root]
 
     def _chain(self, terms: Sequence[Term], const: int, bits: int, lanes: int) -> Expr:
+        """Where atoms multiply each other, the sum may be cheaper factored as a whole than level by level."""
+        by_level = self._by_level(terms, const, bits, lanes)
+        products = [monomial for monomial, _ in terms if len(monomial.atoms) > 1]
+        if len(products) < 2:
+            return by_level
+        forms = []
+        if len({monomial.level for monomial in products}) > 1:
+            forms.append(self._added(None, self._horner_pieces(terms, bits, lanes, outermost=True), const, bits, lanes))
+        if len(products) == len(terms) in _FACTORED_TERMS and len(factors := self.polys.factors(terms)) > 1:
+            product = reduce(operator.mul, [self._factor(factor, bits, lanes) for factor in factors])
+            forms.append(self._added(None, [(product, 1)], const, bits, lanes))
+        return min([*forms, by_level], key=self.hoisted_cost) if forms else by_level
+
+    def _by_level(self, terms: Sequence[Term], const: int, bits: int, lanes: int) -> Expr:
         levels: dict[int, list[Term]] = {}
         for term in terms:
             level = term[0].level
@@ -246,29 +281,30 @@ class SumWriter:
             atom = Cast((s64 if bits == 64 else s32).x(atom.type.lanes), atom)
         return atom if atom.type.lanes == lanes else broadcast(atom, lanes)
 
-    def _pieces(self, terms: list[Term], bits: int, lanes: int) -> list[_Piece]:
+    def _pieces(self, terms: Sequence[Term], bits: int, lanes: int) -> list[_Piece]:
         """Terms of one level, each as a factor and its coefficient."""
         pieces = []
         plain = s32 if bits == 32 and lanes == 1 else None
         for monomial, coefficient in terms:
             if len(monomial.atoms) > 1:
-                return self._factored_pieces(terms, bits, lanes)
+                return self._horner_pieces(terms, bits, lanes)
             atom = monomial.atoms[0]
             pieces.append((atom if atom.type is plain else self._operand(atom, bits, lanes), coefficient))
         return pieces
 
-    def _factored_pieces(self, terms: list[Term], bits: int, lanes: int) -> list[_Piece]:
-        """Terms that multiply atoms are factored by the commonest one, or among those by the innermost."""
-        products: list[_Piece] = []
-        while factors := [atom for monomial, _ in terms for atom in monomial.factors]:
-            factor, best = factors[0], (0, 0)
-            for atom in factors:
-                if (count := factors.count(atom)) >= best[0] and (score := (count, self.polys.level(atom))) > best:
-                    factor, best = atom, score
-            rest, terms = self.polys.factored(terms, factor)
-            other = self.write(rest, s64.x(rest.poly.lanes)) if bits == 64 else self.low_bits(rest, 32)
-            products.append((binary(_MUL, self._operand(factor, bits, lanes), broadcast(other, lanes)), 1))
-        return self._pieces(terms, bits, lanes) + products
+    def _horner_pieces(self, terms: Sequence[Term], bits: int, lanes: int, outermost: bool = False) -> list[_Piece]:
+        """Takes out the atom that most products have, and so on. Among equals it takes the innermost or outermost."""
+        pieces: list[_Piece] = []
+        sign = -1 if outermost else 1
+        while counts := Counter(atom for m, _ in terms if len(m.atoms) > 1 for atom in dict.fromkeys(m.atoms)):
+            atom = max(counts, key=lambda atom: (counts[atom], sign * self.polys.level(atom)))
+            inner, terms = self.polys.horner_step(terms, atom)
+            operands = self._factor(inner, bits, lanes), self._operand(atom, bits, lanes)
+            pieces.append((binary(_MUL, *operands[::-sign]), 1))
+        return self._pieces(terms, bits, lanes) + pieces
+
+    def _factor(self, value: Sum, bits: int, lanes: int) -> Expr:
+        return broadcast(self.write(value, s64.x(value.poly.lanes)) if bits == 64 else self.low_bits(value, 32), lanes)
 
     @staticmethod
     def _number(value: int, bits: int, lanes: int) -> Expr:
@@ -277,7 +313,7 @@ class SumWriter:
         return imm if lanes == 1 else broadcast(imm, lanes)
 
     def _added(self, total: Expr | None, pieces: list[_Piece], const: int, bits: int, lanes: int) -> Expr:
-        number, fuse = self._number, self.fuse and bits == 32
+        number, fuse = self._number, self.mad and bits == 32
         plain = [] if total is None else [total]
         negated, scaled, others = [], [], []
         for factor, coefficient in pieces:
@@ -302,7 +338,7 @@ class SumWriter:
             factor, coefficient = scaled.pop(0)
             plain.append(factor * number(coefficient, bits, lanes))
         total = plain.pop(0) if plain else Unary(Op.NEG, negated.pop(0))
-        while fuse and len(plain) > 1:
+        while self.add3 and bits == 32 and len(plain) > 1:
             total = Ternary(Op.ADD3, total, plain.pop(0), plain.pop(0))
         for factor in plain:
             total = binary(_ADD, total, factor)
@@ -332,7 +368,7 @@ class SumWriter:
         if not long:
             return pieces
         common = gcd(*[c for _, c in long])
-        if self.fuse and bits == 32 and not is_short(common):
+        if self.mad and bits == 32 and not is_short(common):
             low = min(common & -common, _SHORT)
             if all(is_short(c // low) or is_power_of_two(c) for _, c in long) and len(long) < among:
                 common = low

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from jitir.analysis.cost import takes_code
 from jitir.analysis.outline import Outline
 from jitir.analysis.registers import Scope, held_bytes, openings, pressure, scopes
 from jitir.ir.kernel import Kernel
+from jitir.machine.costs import takes_code
 
 
 class Measured:
+    """A kernel with its `outline`, `peak` bytes, `overhead` and `size` in statements."""
+
     def __init__(self, kernel: Kernel, source: Outline | None = None) -> None:
         self.kernel = kernel
         self.outline = Outline(kernel, source)
@@ -53,4 +55,4 @@ class Measured:
 def overhead(kernel: Kernel | Outline) -> float:
     """The instructions that one thread is expected to spend on addresses, masks and loop control."""
     outline = kernel if isinstance(kernel, Outline) else Outline(kernel)
-    return sum(map(outline.costs.place, outline.places))
+    return sum(map(outline.cost, outline.places))

@@ -6,25 +6,44 @@ from functools import cached_property
 
 import attrs
 
-from jitir.analysis.cost import CostModel
-from jitir.analysis.data import DataFlow
+from jitir.algebra.canonical import Algebra
 from jitir.analysis.ranges import Ranges
-from jitir.ir.expr import GRID_VARS, Expr
+from jitir.ir.expr import GRID_VARS, LOADS, Expr
 from jitir.ir.kernel import Kernel
 from jitir.ir.order import postorder
-from jitir.ir.stmt import STMT_CLASSES, For, If, Let, Seq, Stmt, unknown_node
+from jitir.ir.stmt import STMT_CLASSES, For, If, Let, Loop, Seq, Stmt, StmtGroup, While, unknown_node
+from jitir.ir.types import ptr
+from jitir.machine.costs import CostModel
+from jitir.values.data import DataFlow
+from jitir.values.levels import Levels
 
 _LONG_LOOP = 32  # The most trips credited to a loop that might also be short.
 _MOST_RUNS = 1e200  # Deep nests of long loops would outgrow a float.
+_NEVER = 1e-6
 
 
-@attrs.define(eq=False)
 class Block:
-    owner: Place | None  # The loop, branch or group that it belongs to.
-    depth: int
-    runs: float  # Expected times that one thread runs it.
-    certain: bool  # It runs at least once whenever its owner is reached.
-    places: list[Place] = attrs.field(factory=list, repr=False)
+    """The body of the kernel, of a loop or of a group, or one arm of a branch."""
+
+    __slots__ = ("body", "certain", "depth", "is_loop", "level", "owner", "path", "places", "runs", "weight")
+
+    def __init__(self, body: Seq, owner: Place | None, share: float, certain: bool) -> None:
+        outer = owner.block if owner else None
+        self.body, self.owner = body, owner
+        self.places: list[Place] = []
+        self.certain = certain  # It runs at least once whenever its owner is reached.
+        self.is_loop = owner is not None and isinstance(owner.stmt, Loop)
+        self.depth: int = outer.depth + 1 if outer else 0
+        self.level: int = outer.level + self.is_loop if outer else 0  # The loops around its statements.
+        self.runs: float = min(outer.runs * share, _MOST_RUNS) if outer else share  # Expected, for one thread.
+        self.weight = self.runs or _NEVER  # Like `runs`, but code that ranges rule out still counts a little.
+        is_group = owner is not None and isinstance(owner.stmt, StmtGroup)
+        # The kernel's body, and the loops and arms from there down to this block. Groups do not count.
+        self.path: tuple[Block, ...] = (outer.path if outer else ()) + (() if is_group else (self,))
+
+    def runs_at(self, level: int) -> float:
+        """How often a value of that loop level is computed for this block, if it is hoisted as far as pays."""
+        return min((block.weight for block in self.path if block.level >= level), default=self.weight)
 
 
 @attrs.define(eq=False)
@@ -48,7 +67,10 @@ class Place:
 
 
 class Outline:
-    """If the kernel is a rewrite of that of `source`, the prices and the inputs' ranges from there are used again."""
+    """A kernel's numbered statements, and its analyses. Each is worked out when it is first asked for.
+
+    If the kernel is a rewrite of that of `source`, the prices and the inputs' ranges from there are used again.
+    """
 
     def __init__(self, kernel: Kernel, source: Outline | None = None) -> None:
         self.kernel = kernel
@@ -56,7 +78,7 @@ class Outline:
         is_like = source is not None and _inputs(source.kernel) == _inputs(kernel)
         self.ranges: Ranges = source.ranges.of_inputs_alone() if source and is_like else Ranges(kernel)
         self.places: list[Place] = []
-        self.root = self._block(kernel.body, Block(None, 0, 1.0, True))
+        self.root = self._block(Block(kernel.body, None, 1.0, True))
 
     @cached_property
     def data(self) -> DataFlow:
@@ -68,9 +90,67 @@ class Outline:
         suits = known and known.target == self.kernel.target and known.data.agrees_with(self.data)
         return known if known and suits else CostModel(self.kernel.target, self.data)
 
-    def _block(self, body: Seq, block: Block) -> Block:
+    @cached_property
+    def definitions(self) -> Levels:
+        """For an expression, the number of the last statement that defines a symbol in it, or -1."""
+        found = Levels(-1, loads=None)
+        for place in self.places:
+            if (symbol := place.stmt.binds) is not None:
+                found.define(symbol, place.at)
+        return found
+
+    @cached_property
+    def loops(self) -> Levels:
+        """For an expression, the number of the innermost loop whose counter it depends on, through lets too.
+
+        It is -1 if there is none. A load counts only by its offset.
+        """
+        found = Levels(-1, loads=None)
+        for place in self.places:
+            if isinstance(stmt := place.stmt, For | Let):
+                found.define(stmt.var, place.at if isinstance(stmt, For) else found.of(stmt.value))
+        return found
+
+    def algebra(self, **style: bool) -> Algebra:
+        """A new `Algebra` that knows the loop level of each symbol here."""
+        algebra = Algebra(self.ranges, self.costs, **style)
+        for place in self.places:
+            if (symbol := place.stmt.binds) is not None:
+                is_counter = bool(place.blocks)
+                algebra.polys.define(symbol, place.block.level + is_counter, anchored=not is_counter)
+        return algebra
+
+    def cost(self, place: Place, costs: CostModel | None = None) -> float:
+        """The instructions of one statement over a thread's whole run, without those inside it."""
+        once, each_trip = (costs or self.costs).statement(place.stmt, place.exprs)
+        return once * place.block.runs + (each_trip and each_trip * place.blocks[0].runs)
+
+    def can_bind(self, value: Expr) -> bool:
+        """Whether a let may stand for the value. Loads, pointers and tensor data stay where they are."""
+        if value.summary & LOADS or value.type is ptr or self.data.is_pinned(value):
+            return False
+        return not (value.type.is_bool and self.kernel.target.onednn)
+
+    def possible_blocks(self, value: Expr, first: Place, last: Place | None = None) -> list[Block]:
+        """The blocks, from the inside out, in which a let of the value would reach its uses from `first` to `last`.
+
+        A value that may fail goes only where it would have been evaluated anyway.
+        """
+        block = common_block(first, last) if last else first.block
+        may_fail, defined_at, inner = self.ranges.may_fail(value), self.definitions.of(value), first.block
+        while may_fail and inner is not block:
+            if not inner.certain or inner.owner is None:
+                return []
+            inner = inner.owner.block
+        blocks = [block]
+        while block.owner and block.owner.at > defined_at and (block.certain or not may_fail):
+            block = block.owner.block
+            blocks.append(block)
+        return blocks
+
+    def _block(self, block: Block) -> Block:
         places = self.places
-        for stmt in body.stmts:
+        for stmt in block.body.stmts:
             at = len(places)
             place = Place(stmt, stmt.exprs, block, at, at)
             places.append(place)
@@ -80,10 +160,8 @@ class Outline:
             elif stmt.__class__ not in STMT_CLASSES:
                 raise unknown_node(type(stmt), stmt.loc)
             elif bodies := stmt.blocks:
-                place.blocks = tuple(
-                    self._block(inner, Block(place, block.depth + 1, min(block.runs * share, _MOST_RUNS), certain))
-                    for inner, (share, certain) in zip(bodies, self._shares(stmt))
-                )
+                shares = self._shares(stmt)
+                place.blocks = tuple([self._block(Block(body, place, *share)) for body, share in zip(bodies, shares)])
                 place.end = len(places) - 1
         return block
 
@@ -94,6 +172,8 @@ class Outline:
             fewest, most, _ = self.ranges.trips(stmt)
             usual = 1 if _strides_the_grid(stmt) else _LONG_LOOP
             return [(min((fewest + most) / 2, max(fewest, usual), 1e9), fewest > 0)]
+        if isinstance(stmt, While):
+            return [(_LONG_LOOP / 2, False)]
         if isinstance(stmt, If):
             lo, hi, _ = self.ranges.of(stmt.cond)
             return [((lo + hi) / 2, lo == 1), (1 - (lo + hi) / 2, hi == 0)]

@@ -10,12 +10,13 @@ from math import prod
 import attrs
 
 from jitir.analysis.outline import Block, Outline, Place
-from jitir.ir.expr import SHALLOW, Buffer, Expr, Imm, Load, Space, Symbol, buffer_of, offset_of, span
+from jitir.ir.expr import Buffer, Expr, Imm, Load, Space, Symbol, buffer_of, offset_of, span
 from jitir.ir.kernel import Kernel
 from jitir.ir.message import Message
 from jitir.ir.order import postorder
-from jitir.ir.stmt import Alloc, For, Let, Send, Stmt, Store
+from jitir.ir.stmt import Alloc, Let, Loop, Send, Stmt, Store, While
 from jitir.ir.target import Target
+from jitir.limits import SHALLOW
 
 
 @attrs.define(eq=False)
@@ -64,7 +65,7 @@ def openings(outline: Outline) -> list[tuple[Place, Symbol]]:
 
 
 def scopes(outline: Outline, without: Container[Expr] = (), uses: dict[Expr, Place] | None = None) -> list[Scope]:
-    """Every let and alloc in order, but those of `without`. They close last in, first out."""
+    """Every let and alloc in order, but those of `without`. With the model `scopes` they close last in, first out."""
     opening = openings(outline)
     uses, target = uses or (last_uses(outline) if opening else {}), outline.kernel.target
     found: list[Scope] = []
@@ -72,8 +73,9 @@ def scopes(outline: Outline, without: Container[Expr] = (), uses: dict[Expr, Pla
         if symbol not in without:
             needed = uses.get(symbol, place).within(place.block).end
             found.append(Scope(symbol, held_bytes(symbol, target), place, needed, needed))
-    for scope, end in zip(found, nested_ends([(scope.place.at, scope.needed) for scope in found])):
-        scope.end = end
+    if target.register_model == "scopes":
+        for scope, end in zip(found, nested_ends([(scope.place.at, scope.needed) for scope in found])):
+            scope.end = end
     return found
 
 
@@ -248,9 +250,11 @@ class _Liveness:
         return live
 
     def _before_blocks(self, place: Place, after: _Bytes, record: bool) -> _Bytes:
-        is_loop, at_exit = isinstance(place.stmt, For), after
+        is_loop, at_exit = isinstance(place.stmt, Loop), after
+        if isinstance(place.stmt, While):  # Its condition is read after each trip too.
+            at_exit = _merge(dict(after), self._accesses[place.at][0])
         if is_loop and record:  # The next trip's reads. They add nothing to what is live on entry.
-            at_exit = _merge(self.at_entry(place.blocks[0], {}, record=False), after)
+            at_exit = _merge(self.at_entry(place.blocks[0], {}, record=False), at_exit)
         live = dict(after) if is_loop and not place.blocks[0].certain else {}
         for block in reversed(place.blocks):
             _merge(live, self.at_entry(block, at_exit, record))
@@ -276,6 +280,6 @@ class _Liveness:
         start = place.at
         while place.block is not scope.place.block and place.block.owner:
             place = place.block.owner
-            start = place.at if isinstance(place.stmt, For) else start
+            start = place.at if isinstance(place.stmt, Loop) else start
         runs = (range(max(run.start, start), run.stop) for run in reversed(self._runs[scope.symbol]))
         return [run for run in runs if run]

@@ -7,8 +7,6 @@ from typing import NamedTuple, TypeGuard
 
 from jitir.algebra.polynomials import Sum
 from jitir.algebra.resolver import Resolver, sizes_of
-from jitir.analysis.intervals import Range, quotient, spaced
-from jitir.analysis.ranges import rounds_down_everywhere
 from jitir.errors import UsageError
 from jitir.ir.expr import LOADS, Binary, Buffer, Dim, Expr, Operand, as_expr, cast
 from jitir.ir.kernel import Kernel
@@ -17,6 +15,8 @@ from jitir.ir.ops import Op
 from jitir.ir.order import postorder
 from jitir.ir.stmt import For, Let, Stmt, StmtGroup, View
 from jitir.ir.types import s64
+from jitir.values.intervals import Range, quotient, spaced
+from jitir.values.ranges import rounds_down_everywhere
 
 _DEEPEST = 3  # Levels of minimums and quotients that a loop's bound is searched to.
 

@@ -10,7 +10,7 @@ from jitir.ir.intrinsics import intrinsic_named
 from jitir.ir.kernel import Kernel
 from jitir.ir.make import thread_id
 from jitir.ir.order import postorder
-from jitir.ir.stmt import Call, For, Seq, Stmt
+from jitir.ir.stmt import Call, Loop, Seq, Stmt
 
 
 class _Closer:
@@ -29,7 +29,7 @@ class _Closer:
     def block(self, body: Seq, in_loop: bool) -> Seq:
         stmts: list[Stmt] = []
         for stmt in body.stmts:
-            differs, is_loop, before = self._may_differ(stmt), isinstance(stmt, For), self._barriers
+            differs, is_loop, before = self._may_differ(stmt), isinstance(stmt, Loop), self._barriers
             if stmt.binds is not None:
                 self._varies[stmt.binds] = differs
             self._barriers += isinstance(stmt, Call) and intrinsic_named(stmt.name).is_barrier

@@ -9,11 +9,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jitir.ir.dots import DOT, dot, is_built_in
+from jitir.ir.dots import DOT, dot
 from jitir.ir.expr import Apply, Buffer, Expr, Load, Shuffle, Var, cast
+from jitir.ir.intrinsics import is_built_in
 from jitir.ir.kernel import Kernel
 from jitir.ir.order import postorder
-from jitir.ir.stmt import Alloc, For, Seq, Stmt, Store
+from jitir.ir.stmt import Alloc, For, Seq, Stmt, Store, While
 from jitir.ir.types import s64
 from jitir.ir.walk import Substituter
 
@@ -72,7 +73,7 @@ def _rolled(stmt: Stmt, dots: Sequence[Apply]) -> list[Stmt]:
         acc, *operands = (finished.mutate(arg) for arg in first.args)
         total, counter = _in_registers("sum", acc, stmts), Var("group", s64)
         a, b = (_moving(operand, shift, counter, stmts) for operand, shift in zip(operands, shifts))
-        stmts.append(For(counter, 0, length, 1, Store(total.buffer, 0, dot(total, a, b)), loc=stmt.loc))
+        stmts.append(For(counter, 0, length, 1, Store(total.buffer, 0, dot(total, a, b)), **stmt.origin))
         finished.replace(last, total)
     return [*stmts, stmt.with_exprs([finished.mutate(expr) for expr in stmt.exprs])] if stmts else [stmt]
 
@@ -80,7 +81,9 @@ def _rolled(stmt: Stmt, dots: Sequence[Apply]) -> list[Stmt]:
 def _block(body: Seq) -> Seq:
     stmts: list[Stmt] = []
     for stmt in body.stmts:
-        nodes = postorder([expr for expr in stmt.exprs if expr.depth > _MOST_SPELLED_OUT])
+        nodes = postorder(
+            [expr for expr in stmt.exprs if expr.depth > _MOST_SPELLED_OUT and not isinstance(stmt, While)]
+        )
         dots = [node for node in nodes if isinstance(node, Apply) and node.name == DOT.name]
         stmts += _rolled(stmt.with_blocks([_block(inner) for inner in stmt.blocks]), dots)
     return Seq(stmts)

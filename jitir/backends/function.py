@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from jitir.backends import products  # noqa: F401 - It gives jitir's own calls their code.
 from jitir.backends.calls import CallSite
 from jitir.backends.expressions import Expressions
 from jitir.backends.layout import WIDEST, Layout
@@ -17,7 +18,7 @@ from jitir.ir.expr import GRID_VARS, LOADS, Buffer, Dim, Expr, Space, Symbol, Va
 from jitir.ir.intrinsics import intrinsic_named
 from jitir.ir.kernel import Kernel
 from jitir.ir.shapes import dense_strides, dims_of
-from jitir.ir.stmt import Alloc, Call, For, If, Let, Send, Seq, Stmt, StmtGroup, Store, Switch, View
+from jitir.ir.stmt import Alloc, Call, For, If, Let, Send, Seq, Stmt, StmtGroup, Store, Switch, View, While
 from jitir.ir.types import s32, s64, u8
 from jitir.ir.walk import let_value
 
@@ -173,6 +174,11 @@ class KernelFunction:
         is_plain = value.is_const and value.depth <= 2 if kept else not value.summary & LOADS and value.depth <= 2
         return code if is_plain else self.out.value(f"{counter.name}_{role}", value.type, code, kept)
 
+    def _while(self, loop: While) -> None:
+        with self.out.block("for (;;)"):  # The condition may need statements of its own.
+            self.out.line(f"if (!({self.exprs.code(loop.cond).at(0).text})) break;")
+            self.block(loop.body)
+
     def _if(self, branch: If) -> None:
         with self.out.block(f"if ({self.exprs.code(branch.cond).at(0).text})"):
             self.block(branch.then)
@@ -207,6 +213,7 @@ _WRITERS: dict[type[Stmt], Callable[[KernelFunction, Any], None]] = {
     Alloc: KernelFunction._alloc,
     View: KernelFunction._view,
     For: KernelFunction._for,
+    While: KernelFunction._while,
     If: KernelFunction._if,
     Switch: KernelFunction._switch,
     StmtGroup: KernelFunction._group,

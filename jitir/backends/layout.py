@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from math import gcd, lcm
 
-from jitir.analysis.intervals import Range, congruent
 from jitir.analysis.ranges import Ranges
 from jitir.backends.support import stored_as
 from jitir.ir.atomics import ATOMICS
@@ -15,6 +14,7 @@ from jitir.ir.order import postorder
 from jitir.ir.stmt import Alloc, Call, Send, Stmt, Store, View
 from jitir.ir.types import Type, ptr, u8
 from jitir.ir.walk import statements
+from jitir.values.intervals import Range, congruent
 
 WIDEST = 8  # Bytes in the widest element, so no more alignment is ever needed.
 

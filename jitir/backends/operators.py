@@ -7,13 +7,14 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jitir.analysis.intervals import Range, is_power_of_two
-from jitir.analysis.ranges import Ranges, unwrapped
+from jitir.analysis.ranges import Ranges
 from jitir.backends.support import Support, held_as, stored_as
 from jitir.ir.expr import Binary, Expr, Imm, Select, Shuffle, Ternary, Unary
 from jitir.ir.floats import float_to_bits
 from jitir.ir.ops import BITWISE, COMPARES, DIVISIONS, SHIFTS, Op
 from jitir.ir.types import Type, f32, f64, s32
+from jitir.values.intervals import Range, is_power_of_two
+from jitir.values.ranges import unwrapped
 
 ATOM, PREFIX, PRODUCT, SUM, LOOSE = range(5)  # How tightly an expression binds.
 _BINDING = {"*": PRODUCT, "/": PRODUCT, "%": PRODUCT, "+": SUM, "-": SUM}

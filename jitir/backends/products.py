@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from string import Template
 from typing import Any
 
 from jitir.backends.calls import CallSite
 from jitir.backends.dialects import C
 from jitir.backends.x86 import with_x86_forms
-from jitir.ir.contexts import PRODUCT_TYPES
-from jitir.ir.dots import Contraction, group_size
+from jitir.ir.contexts import PRODUCT_TYPES, UKERNELS
+from jitir.ir.dots import CONTRACT, DOT, Contraction, group_size
+from jitir.ir.intrinsics import implement
 from jitir.ir.types import Type, bf16, f32, parse_type, s32, s64, u32
 
 _Factors = Callable[[int], tuple[str, str]]  # The elements of a and b for one slot of a group of terms.
@@ -145,3 +147,9 @@ def ukernel_code(dtype: Type, site: CallSite) -> str:
         return item(last - 2, f"_i * {lda} + _p + {slot}"), item(last - 1, f"(_p + {slot}) * {ldb} + _j")
 
     return _product(site, dtype, s64, extents, f"({beta} ? {c} : 0)", factors, c)
+
+
+implement(DOT, code=dot_code)
+implement(CONTRACT, code=contract_code)
+for _dtype, _ukernel in UKERNELS.items():
+    implement(_ukernel, code=partial(ukernel_code, _dtype))

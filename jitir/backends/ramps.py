@@ -12,7 +12,6 @@ from typing import Any, TypeGuard
 import attrs
 
 from jitir.algebra.polynomials import constant_vector
-from jitir.analysis.cost import constant_lanes
 from jitir.analysis.ranges import Ranges
 from jitir.ir.expr import LOADS, ZERO, Binary, Buffer, Cast, Expr, Load, Shuffle, Space
 from jitir.ir.kernel import Kernel
@@ -22,6 +21,7 @@ from jitir.ir.order import postorder
 from jitir.ir.stmt import Let, Send, Seq, Stmt, Store
 from jitir.ir.types import s64, u64
 from jitir.ir.walk import Substituter, let_value, statements
+from jitir.machine.costs import constant_lanes
 
 _LINEAR = (Op.ADD, Op.SUB, Op.MUL)
 _DEEPEST = 6  # A deeper value keeps its let, which bounds both the recursion and the repeated work.

@@ -18,6 +18,7 @@ from jitir.backends.support import Support
 from jitir.backends.words import with_dots_on_words
 from jitir.errors import EmitError, UsageError
 from jitir.ir.expr import Apply, Dim, Expr
+from jitir.ir.headers import with_stored_headers
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.stmt import Store
 from jitir.ir.types import bf8, hf8, s4, tf32, u4
@@ -48,7 +49,7 @@ class _Expander(Mutator):
 
 def _prepared(kernel: Kernel, dialect: Dialect) -> Kernel:
     """The same kernel, in the form that suits the dialect's compilers."""
-    kernel = _Expander(dialect).mutate(kernel)
+    kernel = _Expander(dialect).mutate(with_stored_headers(kernel))
     kernel = with_dots_on_words(with_ramps_inlined(with_chains_rolled(kernel)))
     return with_loops_closed(kernel) if dialect is OPENCL else kernel
 

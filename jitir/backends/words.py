@@ -16,9 +16,9 @@ from jitir.backends.products import dot_code
 from jitir.backends.ramps import spacing
 from jitir.interp.dots import evaluate_dot
 from jitir.interp.operators import from_stored, stored_dtype
-from jitir.ir.dots import DOT, group_size, is_built_in
+from jitir.ir.dots import DOT, group_size
 from jitir.ir.expr import Apply, Cast, Expr, Imm, Load, Shuffle, cast
-from jitir.ir.intrinsics import Function, register
+from jitir.ir.intrinsics import Function, is_built_in, register
 from jitir.ir.kernel import Kernel
 from jitir.ir.types import Type, parse_type, s64, type_of, u32
 from jitir.ir.visitor import Mutator

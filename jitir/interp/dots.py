@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from jitir.interp.operators import Value
-from jitir.ir.dots import Contraction, group_size
+from jitir.ir.dots import CONTRACT, DOT, Contraction, group_size
+from jitir.ir.intrinsics import implement
 from jitir.ir.types import Type, bf16
 
 _LEAST_NORMAL = 2.0**-126
@@ -51,3 +52,7 @@ def evaluate_contract(values: Sequence[Any], types: Sequence[Type], options: tup
     (acc, a, b), shape = values, Contraction.of(types[1], options)
     b = b[shape.b_index(*np.indices((shape.k, shape.n)))]
     return matrix_product(acc.reshape(shape.m, shape.n), a.reshape(shape.m, shape.k), b, types[1])
+
+
+implement(DOT, evaluate=evaluate_dot)
+implement(CONTRACT, evaluate=evaluate_contract)

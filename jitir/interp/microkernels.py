@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import attrs
@@ -12,7 +13,8 @@ from jitir.interp.dots import matrix_product
 from jitir.interp.memory import Pointer, byte_indices
 from jitir.interp.operators import Value, dtype_of
 from jitir.interp.thread import Thread
-from jitir.ir.contexts import PRODUCT_TYPES
+from jitir.ir.contexts import BEGINS, END, PRODUCT_TYPES, UKERNELS
+from jitir.ir.intrinsics import implement
 from jitir.ir.types import Type
 from jitir.limits import MAX_LANES
 
@@ -92,3 +94,9 @@ def run_ukernel(dtype: Type, thread: Thread, *args: Any) -> None:
         raise RunError("the rows of a microkernel's C overlap each other, or A or B")
     start = c.load() if beta else np.zeros((m, n), dtype_of(c.elem))
     c.store(matrix_product(start, a.load(), b.load(), dtype))
+
+
+implement(END, run=run_end)
+for _dtype in PRODUCT_TYPES:
+    implement(BEGINS[_dtype], run=partial(run_begin, _dtype))
+    implement(UKERNELS[_dtype], run=partial(run_ukernel, _dtype))

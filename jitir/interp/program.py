@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitir.errors import JitirError, RunError, VerifyError
+from jitir.interp import dots, microkernels, opaque  # noqa: F401 - They give jitir's own calls their meanings.
 from jitir.interp.effects import Action, Compiled, compile_call, compile_send, compile_store
 from jitir.interp.memory import Pointer, elements_spanned
 from jitir.interp.operators import Value, dtype_of
@@ -15,9 +16,10 @@ from jitir.interp.slots import Slots, Step
 from jitir.interp.thread import Thread
 from jitir.ir.atomics import ATOMICS
 from jitir.ir.expr import GRID_VARS, Expr, Space, buffer_of
+from jitir.ir.headers import with_stored_headers
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.shapes import dense_strides
-from jitir.ir.stmt import Alloc, Call, For, If, Launch, Let, Send, Seq, Stmt, StmtGroup, Store, Switch, View
+from jitir.ir.stmt import Alloc, Call, For, If, Launch, Let, Send, Seq, Stmt, StmtGroup, Store, Switch, View, While
 from jitir.ir.types import ptr, s32
 from jitir.ir.verify import verify
 from jitir.ir.walk import let_value
@@ -58,6 +60,14 @@ def _run(block: _Block, thread: Thread, values: list[Any]) -> Iterator[Stmt]:
             raise
 
 
+def _holds(cond: Value) -> Value:
+    if not cond.ndim:
+        return cond
+    if cond.any() != cond.all():
+        raise RunError("the lanes of a branch's condition disagree")
+    return cond[0]
+
+
 class Program:
     def __init__(self, kernel: Kernel, host_of: Module | None = None, one_nan: bool = False) -> None:
         try:
@@ -69,7 +79,7 @@ class Program:
         for symbol in (*GRID_VARS, *(param.symbol for param in kernel.params)):
             self._slots.bind(symbol)
         with np.errstate(all="ignore"):
-            self._body = self._block(kernel.body)
+            self._body = self._block(with_stored_headers(kernel).body)
 
     def start(self, thread: Thread, inputs: Mapping[Expr, Any]) -> Iterator[Stmt]:
         """A run of one thread, which pauses at each barrier by yielding it. Drive it with numpy's warnings off.
@@ -175,18 +185,21 @@ class Program:
 
         return stmt.exprs, run
 
-    def _if(self, stmt: If) -> Compiled:
-        (cond,), then, otherwise = self._operands(stmt), self._block(stmt.then), self._block(stmt.otherwise)
+    def _while(self, stmt: While) -> Compiled:
+        (cond,), test, body = self._operands(stmt), self._slots.steps(stmt.exprs), self._block(stmt.body)
 
         def run(thread: Thread, values: list[Any]) -> Iterator[Stmt]:
-            taken = values[cond]
-            if taken.ndim:
-                if taken.any() != taken.all():
-                    raise RunError("the lanes of a branch's condition disagree")
-                taken = taken[0]
-            return _run(then if taken else otherwise, thread, values)
+            while _holds(values[cond]):
+                yield from _run(body, thread, values)
+                thread.spend(_weight(stmt, len(test)))
+                for step in test:
+                    step(values)
 
         return stmt.exprs, run
+
+    def _if(self, stmt: If) -> Compiled:
+        (cond,), then, otherwise = self._operands(stmt), self._block(stmt.then), self._block(stmt.otherwise)
+        return stmt.exprs, lambda thread, values: _run(then if _holds(values[cond]) else otherwise, thread, values)
 
     def _switch(self, stmt: Switch) -> Compiled:
         (selector,), default = self._operands(stmt), self._block(stmt.default)
@@ -211,6 +224,7 @@ _COMPILERS: dict[type, Callable[[Any, Any], Compiled]] = {
     Alloc: Program._alloc,
     View: Program._view,
     For: Program._for,
+    While: Program._while,
     If: Program._if,
     Switch: Program._switch,
     StmtGroup: Program._group,

@@ -12,8 +12,6 @@ from typing import Any
 import attrs
 import numpy as np
 
-from jitir.analysis.data import DataFlow
-from jitir.analysis.intervals import Range, spaced
 from jitir.analysis.ranges import Ranges
 from jitir.errors import UsageError
 from jitir.interp.arguments import array_pointer, declared_extents, scalar_value
@@ -29,6 +27,8 @@ from jitir.ir.stmt import Send
 from jitir.ir.types import Type, s32, u8, u64
 from jitir.ir.walk import free_vars, statements
 from jitir.text.names import FreshNames
+from jitir.values.data import DataFlow
+from jitir.values.intervals import Range, spaced
 
 # By name: the value of each scalar, and the address of each buffer. It may also give the extents that a buffer
 # does not declare, and bytes of its contents. A numpy array can stand in place of an address.

@@ -1,1 +1,3 @@
-"""The nodes, and the walks over them that need no analysis."""
+"""Types, nodes, and the walks over them."""
+
+from jitir.ir import contexts, dots, functions  # noqa: F401 - They declare jitir's own intrinsics and functions.

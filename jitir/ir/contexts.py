@@ -9,7 +9,7 @@ import attrs
 
 from jitir.errors import IRTypeError
 from jitir.ir.expr import Expr, Operand, require_index
-from jitir.ir.intrinsics import Intrinsic, deferred
+from jitir.ir.intrinsics import Intrinsic, declare
 from jitir.ir.stmt import Call, Stmt
 from jitir.ir.types import Type, bf16, f32, ptr, s8, s32, u8
 
@@ -84,22 +84,16 @@ def _check(integers: Sequence[str], pointers: Sequence[str], name: str, args: Se
             raise IRTypeError(f"{role} of {name} must be a pointer, not {arg.type}")
 
 
-def _mark(name: str, extents: Sequence[str], run: str, *bound: Type) -> Intrinsic:
-    meaning = partial(deferred(f"jitir.interp.microkernels:{run}"), *bound)
+def _mark(name: str, extents: Sequence[str]) -> Intrinsic:
+    """No back end has a matrix unit to set up, so its code is a comment."""
     check = partial(_check, extents, (), name)
-    # No back end has a matrix unit to set up.
-    return Intrinsic(name, (), meaning, code=lambda site: f"// {name}", check=check, is_event=False)
+    return declare(Intrinsic(name, (), code=lambda site: f"// {name}", check=check, is_event=False))
 
 
-def _ukernel(name: str, dtype: Type) -> Intrinsic:
-    run = partial(deferred("jitir.interp.microkernels:run_ukernel"), dtype)
-    code = partial(deferred("jitir.backends.products:ukernel_code"), dtype)
-    check = partial(_check, (*_EXTENTS, "beta"), "ABC", name)
-    return Intrinsic(name, (_C_POSITION,), run, code=code, check=check)
+def _ukernel(name: str) -> Intrinsic:
+    return declare(Intrinsic(name, (_C_POSITION,), check=partial(_check, (*_EXTENTS, "beta"), "ABC", name)))
 
 
-INTRINSICS = (
-    *(_mark(name, _EXTENTS, "run_begin", dtype) for name, dtype in _BEGINS.items()),
-    _mark(_END, (), "run_end"),
-    *(_ukernel(name, dtype) for name, dtype in _UKERNELS.items()),
-)
+BEGINS = {dtype: _mark(name, _EXTENTS) for name, dtype in _BEGINS.items()}
+END = _mark(_END, ())
+UKERNELS = {dtype: _ukernel(name) for name, dtype in _UKERNELS.items()}

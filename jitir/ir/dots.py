@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from jitir.errors import IRTypeError
 from jitir.ir.expr import Apply, Expr
-from jitir.ir.intrinsics import Function, deferred, function_named
+from jitir.ir.intrinsics import Function, declare
 from jitir.ir.types import Type, bf16, f32, s8, s32, u8
 
 DOT_LANES = (4, 8, 16)
@@ -86,14 +86,5 @@ def _contract_type(types: Sequence[Type], options: tuple[int | str, ...]) -> Typ
     return acc
 
 
-def _function(name: str, result_type: Callable[..., Type]) -> Function:
-    evaluate, code = deferred(f"jitir.interp.dots:evaluate_{name}"), deferred(f"jitir.backends.products:{name}_code")
-    return Function(name, result_type, evaluate, code, in_place=True)
-
-
-DOT, CONTRACT = _function("dot", _dot_type), _function("contract", _contract_type)
-
-
-def is_built_in(function: Function) -> bool:
-    """False if a user has registered a function of their own under its name."""
-    return function_named(function.name) is function
+DOT = declare(Function("dot", _dot_type, in_place=True))
+CONTRACT = declare(Function("contract", _contract_type, in_place=True))

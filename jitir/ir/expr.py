@@ -18,8 +18,9 @@ from jitir.ir.floats import bits_to_float, float_to_bits
 from jitir.ir.intern import TABLE, draft_of, frozen, publish
 from jitir.ir.intrinsics import function_named
 from jitir.ir.ops import Op
+from jitir.ir.pickling import flatten, unflatten
 from jitir.ir.types import Type, bool_, common_lanes, common_type, f32, f64, ptr, s32, s64, u64
-from jitir.limits import MAX_BUFFER_BYTES
+from jitir.limits import MAX_BUFFER_BYTES, SHALLOW
 
 # `Expr.summary` has these flags for the whole subtree, and above them a bit for each symbol in it.
 # Symbols share the bits, so a clear bit proves absence and a set bit proves nothing.
@@ -30,7 +31,6 @@ TRAPS = 8  # It may be an error to evaluate it.
 _FLAG_BITS, _SYMBOL_BITS = 4, 56
 SYMBOLS = ((1 << _SYMBOL_BITS) - 1) << _FLAG_BITS
 
-SHALLOW = 48  # Recursion through an expression this deep is always safe.
 _EQUALS_HINT = "; == and != compare nodes, so write a.eq(b) or a.ne(b)"
 _serial = itertools.count()
 _Node = TypeVar("_Node")
@@ -122,9 +122,7 @@ class Expr:
     def __reduce__(self) -> tuple[Any, ...]:
         if self.depth <= SHALLOW:
             return type(self), self._arguments()
-        from jitir.ir.pickling import flatten, unflatten
-
-        return unflatten, (flatten(self),)
+        return unflatten, (flatten(self, Expr),)
 
     def _arguments(self) -> tuple[Any, ...]:
         cls: Any = type(self)
@@ -614,7 +612,35 @@ class Apply(Expr):
         return expand(self.args, self.options) if expand else self
 
 
-EXPR_CLASSES = (Var, Buffer, Imm, Unary, Binary, Ternary, Cast, Select, Shuffle, Ptr, Load, Dim, Apply)
+@_node
+class Header(Expr):
+    """The address of a send, as the fields of its header laid end to end. `name` suggests a name for its buffer."""
+
+    name: str
+    fields: tuple[Expr, ...]
+
+    def __new__(cls, name: str, fields: Iterable[Expr]) -> Header:
+        key = _, name, fields = cls, name, tuple(fields)
+        node: Header | None = _known(key)
+        if node is not None:
+            return node
+        _require_exprs(*fields)
+        if not fields or not all(field.type.is_int and field.type.bits >= 32 for field in fields):
+            raise IRTypeError("the fields of a header are integers of 32 or 64 bits")
+        made = _draft(cls, ptr, fields, 0)
+        made.name, made.fields = name, fields
+        return publish(cls, key, made)
+
+    @property
+    def offsets(self) -> list[int]:
+        """Where each field starts, and last where the header ends."""
+        return [0, *itertools.accumulate(field.type.size for field in self.fields)]
+
+    def with_children(self, children: Sequence[Expr]) -> Expr:
+        return Header(self.name, children)
+
+
+EXPR_CLASSES = (Var, Buffer, Imm, Unary, Binary, Ternary, Cast, Select, Shuffle, Ptr, Load, Dim, Apply, Header)
 _DRAFTS: dict[type, Any] = {cls: draft_of(cls) for cls in EXPR_CLASSES}
 _BinaryDraft = _DRAFTS[Binary]
 
@@ -661,7 +687,7 @@ def buffer_of(pointer: Expr) -> Buffer:
     if isinstance(pointer, Ptr):
         return pointer.buffer
     if not isinstance(pointer, Buffer):
-        raise IRTypeError(f"expected a pointer, got {pointer.type}")
+        raise IRTypeError(f"expected a pointer, got {'a header' if isinstance(pointer, Header) else pointer.type}")
     return pointer
 
 

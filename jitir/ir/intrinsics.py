@@ -1,20 +1,16 @@
-"""The registry that gives calls their effects and meaning. Users can add to it."""
+"""The table that gives calls and functions their types, effects and meanings. Users can add to it."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import attrs
 
 from jitir.errors import IRTypeError
 from jitir.ir.types import Type
 
-if TYPE_CHECKING:
-    from jitir.backends.calls import CallSite
-    from jitir.ir.expr import Expr
+Options = tuple[int | str, ...]
 
 
 @attrs.frozen
@@ -32,8 +28,8 @@ class Intrinsic:
     writes: tuple[int, ...] | None = None
     run: Callable[..., None] | None = None
     is_barrier: bool = False  # The thread waits here for the rest of its group.
-    code: Callable[[CallSite], str | None] | None = None
-    check: Callable[[Sequence[Expr | None]], None] | None = None
+    code: Callable[[Any], str | None] | None = None
+    check: Callable[[Sequence[Any]], None] | None = None
     is_event: bool = True  # False if it only changes the thread's state, so that two kernels may differ in it.
 
 
@@ -44,73 +40,60 @@ class Function:
     `result_type(types, options)` raises `IRTypeError` for operands that it cannot take.
     `evaluate(values, types, options)` gets one numpy array per operand.
     `code(site)` is as for an `Intrinsic`, and its statements set `site.result`.
+    `expand(args, options)` is an expression that defines it, in place of `evaluate` and `code`.
+    `range(ranges, options)` bounds an integer result, given the least and greatest value of each operand.
     """
 
     name: str
-    result_type: Callable[[Sequence[Type], tuple[int | str, ...]], Type]
-    evaluate: Callable[[Sequence[Any], Sequence[Type], tuple[int | str, ...]], Any] | None
-    code: Callable[[CallSite], str | None] | None = None
+    result_type: Callable[[Sequence[Type], Options], Type]
+    evaluate: Callable[[Sequence[Any], Sequence[Type], Options], Any] | None = None
+    code: Callable[[Any], str | None] | None = None
     in_place: bool = False  # Its code only reads the lanes of its operands, so they need not be copies.
-    cost: int = 8  # Instructions for one call. Passes weigh it when they share, hoist or recompute the call.
-    expand: Callable[[Sequence[Expr], tuple[int | str, ...]], Expr] | None = None
-
-    @classmethod
-    def defined_by(cls, name: str, expand: Callable[[Sequence[Expr], Any], Expr], cost: int) -> Function:
-        """One whose meaning is the expression `expand(args, options)`, which serves for its type, value and code."""
-
-        def result_type(types: Sequence[Type], options: Any) -> Type:
-            from jitir.ir.expr import Var
-
-            return expand([Var("operand", type_) for type_ in types], options).type
-
-        return cls(name, result_type, None, cost=cost, expand=expand)
+    cost: int | Callable[[Options], int] = 8  # Instructions. Passes weigh them when they share or hoist a call.
+    expand: Callable[[Sequence[Any], Options], Any] | None = None
+    range: Callable[[Sequence[tuple[int, int]], Options], tuple[int, int]] | None = None
 
 
 _Entry = TypeVar("_Entry", Intrinsic, Function)
-_INTRINSICS: dict[str, Intrinsic] = {}
-_FUNCTIONS: dict[str, Function] = {}
+_BUILT_IN: dict[tuple[type, str], Any] = {}
+_REGISTERED: dict[tuple[type, str], Any] = {}
+_UNKNOWN = Intrinsic("unknown")
 
 
 def register(entry: _Entry) -> _Entry:
     """Add an intrinsic or a function, in place of any earlier one of that name."""
-    if isinstance(entry, Intrinsic):
-        _INTRINSICS[entry.name] = entry
-    else:
-        _FUNCTIONS[entry.name] = entry
+    _REGISTERED[type(entry), entry.name] = entry
     return entry
 
 
-def deferred(place: str) -> Callable[..., Any]:
-    """The function `module:name`, imported when it is first called, so that building nodes loads no numpy."""
-    module, _, name = place.partition(":")
-    found = functools.cache(lambda: getattr(import_module(module), name))
-    return lambda *args: found()(*args)
+def declare(entry: _Entry) -> _Entry:
+    """Add one of jitir's own. A user's of the same name hides it."""
+    _BUILT_IN[type(entry), entry.name] = entry
+    return entry
 
 
-_UNKNOWN = Intrinsic("unknown")
+def implement(declared: Intrinsic | Function, **meanings: Any) -> None:
+    """The interpreter and the back ends give jitir's own their meanings as they load, so `ir` imports neither."""
+    for meaning, function in meanings.items():
+        object.__setattr__(declared, meaning, function)
 
 
-@functools.cache
-def _built_in_intrinsics() -> dict[str, Intrinsic]:
-    from jitir.ir.contexts import INTRINSICS  # It builds statements, which need this module.
-
-    return {each.name: each for each in (Intrinsic("barrier", is_barrier=True), *INTRINSICS)}
-
-
-@functools.cache
-def _built_in_functions() -> dict[str, Function]:
-    from jitir.ir.dots import CONTRACT, DOT  # It builds expressions, which need this module.
-    from jitir.ir.post_ops import PRELU, SATURATE
-
-    return {each.name: each for each in (DOT, CONTRACT, PRELU, SATURATE)}
+def is_built_in(function: Function) -> bool:
+    """False if a user has registered a function of their own under its name."""
+    return function_named(function.name) is function
 
 
 def intrinsic_named(name: str) -> Intrinsic:
-    return _INTRINSICS.get(name) or _built_in_intrinsics().get(name, _UNKNOWN)
+    key = Intrinsic, name
+    return _REGISTERED.get(key) or _BUILT_IN.get(key, _UNKNOWN)  # type: ignore[no-any-return]
 
 
 def function_named(name: str) -> Function:
-    function = _FUNCTIONS.get(name) or _built_in_functions().get(name)
+    key = Function, name
+    function: Function | None = _REGISTERED.get(key) or _BUILT_IN.get(key)
     if function is None:
         raise IRTypeError(f"no function named {name} is registered")
     return function
+
+
+declare(Intrinsic("barrier", is_barrier=True))

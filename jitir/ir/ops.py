@@ -41,6 +41,7 @@ COMPARES = frozenset({Op.LT, Op.LE, Op.GT, Op.GE, Op.EQ, Op.NE})
 BITWISE = frozenset({Op.AND, Op.OR, Op.XOR})
 SHIFTS = frozenset({Op.SHL, Op.SHR})
 DIVISIONS = frozenset({Op.DIV, Op.MOD, Op.DIV_UP})
+COMMUTATIVE = frozenset({Op.ADD, Op.MUL, Op.MIN, Op.MAX, Op.AND, Op.OR, Op.XOR, Op.EQ, Op.NE})
 TERNARY = frozenset({Op.MAD, Op.ADD3})
 
 

@@ -14,6 +14,7 @@ from jitir.errors import IRTypeError, Location, VerifyError
 from jitir.ir.expr import (
     Buffer,
     Expr,
+    Header,
     Operand,
     Space,
     Symbol,
@@ -30,16 +31,27 @@ from jitir.ir.types import Type, ptr, s32, u32, u64
 
 CALL_NAME_PATTERN = r"[A-Za-z_][\w.:]*(?:\[[^\]\n/]*\])?"
 SUFFIX_PATTERN = r"\{[^{}\n/]*\}"
-_CALL_NAME = re.compile(rf"(?!(?:if|for|switch)$){CALL_NAME_PATTERN}", re.ASCII)
+_CALL_NAME = re.compile(rf"(?!(?:if|for|while|switch)$){CALL_NAME_PATTERN}", re.ASCII)
 _SUFFIX = re.compile(SUFFIX_PATTERN)
 _LABEL = re.compile(r"\w+", re.ASCII)
 
 
+def _as_tags(tags: Iterable[str]) -> tuple[str, ...]:
+    found = tuple(tags)
+    if found and (isinstance(tags, str) or not all(isinstance(tag, str) and tag for tag in found)):
+        raise IRTypeError(f"tags are a list of strings that are not empty, got {tags!r}")
+    return found
+
+
 @attrs.frozen(repr=False)
 class Stmt:
-    """Base of all statements. They compare by value; `loc` takes no part in that."""
+    """Base of all statements. They compare by value; `loc` takes no part in that.
+
+    `tags` are the user's. A pass keeps them, and gives them to the statements that it makes to serve this one.
+    """
 
     loc: Location | None = attrs.field(default=None, kw_only=True, eq=False)
+    tags: tuple[str, ...] = attrs.field(default=(), kw_only=True, converter=_as_tags)
 
     _operands: ClassVar[tuple[str, ...]] = ()  # Fields that hold an expression, None, or a tuple of those.
 
@@ -51,6 +63,11 @@ class Stmt:
             value = getattr(self, name)
             found += [e for e in (value if isinstance(value, tuple) else (value,)) if e is not None]
         return tuple(found)
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        """The keywords that give a new statement this one's place in the source, and its tags."""
+        return {"loc": self.loc, "tags": self.tags}
 
     @property
     def blocks(self) -> tuple[Seq, ...]:
@@ -166,7 +183,7 @@ class Let(Stmt):
         return (self.value,)
 
     def with_exprs(self, exprs: Sequence[Expr]) -> Self:
-        return self if exprs[0] is self.value else type(self)(self.var, exprs[0], loc=self.loc)
+        return self if exprs[0] is self.value else type(self)(self.var, exprs[0], loc=self.loc, tags=self.tags)
 
     @property
     def binds(self) -> Symbol:
@@ -193,7 +210,12 @@ class Alloc(Stmt):
 
 
 @attrs.frozen(repr=False)
-class For(Stmt):
+class Loop(Stmt):
+    """Base of `For` and `While`."""
+
+
+@attrs.frozen(repr=False)
+class For(Loop):
     """Counts up while `var < bound`. The three operands are evaluated once, and take the counter's type."""
 
     var: Var
@@ -217,6 +239,22 @@ class For(Stmt):
     @property
     def binds(self) -> Symbol:
         return self.var
+
+
+@attrs.frozen(repr=False)
+class While(Loop):
+    """The condition is evaluated before each trip, and all of its lanes must agree."""
+
+    cond: Expr
+    body: Seq = attrs.field(converter=as_block)
+    _operands = ("cond",)
+
+    def __attrs_post_init__(self) -> None:
+        _check_mask(as_expr(self.cond) if self.cond is None else self.cond, None)
+
+    @property
+    def blocks(self) -> tuple[Seq, ...]:
+        return (self.body,)
 
 
 @attrs.frozen(repr=False)
@@ -322,7 +360,9 @@ class Store(Stmt):
         if tuple(exprs) == self.exprs:
             return self
         mask = None if self.mask is None else exprs[3]
-        return type(self)(exprs[0], exprs[1], exprs[2], self.type, self.stride, mask, self.fill, loc=self.loc)
+        return type(self)(
+            exprs[0], exprs[1], exprs[2], self.type, self.stride, mask, self.fill, loc=self.loc, tags=self.tags
+        )
 
     @property
     def writes(self) -> tuple[Buffer, ...]:
@@ -333,7 +373,7 @@ class Store(Stmt):
 class Send(Stmt):
     """A message between `memory` and the registers at `data`.
 
-    `address` is a pointer to a header, or else the byte offset of each lane.
+    `address` is a pointer to a header, a `Header` of values, or else the byte offset of each lane.
     `extra` holds the rest of oneDNN's arguments, such as x and y of a 2D send.
     """
 
@@ -354,18 +394,22 @@ class Send(Stmt):
         for role, pointer in (("data", self.data), ("header", self.header)):
             if pointer is not None and buffer_of(pointer).space is not Space.REGISTER:
                 raise IRTypeError(f"the {role} of {name} must be in registers")
-        if self.header is None and not self.address.type.is_int:
+        if isinstance(self.address, Header):
+            if self.message.address_at or self.address.offsets[-1] != self.header_type.size:
+                raise IRTypeError(f"the header of {name} must be the {self.header_type.size} bytes of its addresses")
+        elif self.header is None and not self.address.type.is_int:
             raise IRTypeError(f"{name} needs a header or an integer offset, not {self.address.type}")
         if self.data is None and self.message.op != "prefetch":
             raise IRTypeError(f"{name} needs registers for its data")
         if own and not isinstance(self.memory, Buffer):
             raise IRTypeError(f"{name} takes a whole buffer as its first argument")
-        if own and self.header is None and self.address.type.lanes != own.lanes:
+        if own and self.address.type is not ptr and self.address.type.lanes != own.lanes:
             raise IRTypeError(f"{name} needs {own.lanes} offsets, got {self.address.type.lanes}")
 
     @property
     def header(self) -> Expr | None:
-        return self.address if self.address.type is ptr else None
+        """The pointer to its header, if that is in a buffer."""
+        return self.address if self.address.type is ptr and self.address.__class__ is not Header else None
 
     @property
     def slot_bytes(self) -> int:
@@ -388,7 +432,9 @@ class Send(Stmt):
         new: Any = _refilled(old, iter(exprs))
         if new == old:
             return self
-        return type(self)(self.message, new[0], new[1], new[2], new[3], new[4:], self.suffix, loc=self.loc)
+        return type(self)(
+            self.message, new[0], new[1], new[2], new[3], new[4:], self.suffix, loc=self.loc, tags=self.tags
+        )
 
     @property
     def writes(self) -> tuple[Buffer, ...]:
@@ -419,6 +465,8 @@ class Call(Stmt):
 
     def __attrs_post_init__(self) -> None:
         _check_call_name(self.name, self.suffix)
+        if Header in map(type, self.args):
+            raise IRTypeError(f"only a send takes a header, and {self.name} is a call")
         if check := intrinsic_named(self.name).check:
             check(self.args)
 
@@ -429,7 +477,7 @@ class Call(Stmt):
 
     def with_exprs(self, exprs: Sequence[Expr]) -> Self:
         args = tuple(exprs) if len(exprs) == len(self.args) else _refilled(self.args, iter(exprs))
-        return self if args == self.args else type(self)(self.name, args, self.suffix, loc=self.loc)
+        return self if args == self.args else type(self)(self.name, args, self.suffix, loc=self.loc, tags=self.tags)
 
     @property
     def writes(self) -> tuple[Buffer, ...]:
@@ -484,7 +532,9 @@ class Launch(Stmt):
         return tuple(buffer_of(arg) for arg in self.args if arg.type is ptr)
 
 
-STMT_CLASSES = dict.fromkeys((Seq, Let, Alloc, For, If, Switch, StmtGroup, Store, Send, Call, View, Launch)).keys()
+STMT_CLASSES = dict.fromkeys(
+    (Seq, Let, Alloc, For, While, If, Switch, StmtGroup, Store, Send, Call, View, Launch)
+).keys()
 
 
 def unknown_node(cls: type, loc: Location | None = None) -> VerifyError:

@@ -3,12 +3,52 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from numbers import Integral
 
 import attrs
 
 from jitir.errors import UsageError
 from jitir.limits import MAX_REGS
+
+OPTIONAL_FORMS = ("add3", "mad", "packed-mask", "select")
+REGISTER_MODELS = ("scopes", "liveness")
+
+
+def _check_price(prices: object, field: attrs.Attribute[int], value: int) -> None:
+    if not isinstance(value, Integral) or not 0 <= value <= 1 << 20:
+        raise UsageError(f"the price {field.name} must be a whole number of instructions, got {value!r}")
+
+
+def _price(default: int) -> int:
+    return attrs.field(default=default, validator=_check_price)
+
+
+@attrs.frozen
+class Prices:
+    """Instructions, where an add takes one. The defaults are those of oneDNN's back end."""
+
+    loop_control: int = _price(3)  # Add, compare and jump, on each trip.
+    branch: int = _price(2)
+    short_multiply: int = _price(1)  # By a factor of 16 bits, or by a power of two.
+    multiply: int = _price(2)
+    wide_multiply: int = _price(4)
+    divide_by_constant: int = _price(5)
+    divide: int = _price(12)
+    mask_logic: int = _price(3)  # Two masks that are not compares meet in a general register.
+    mask_in_let: int = _price(4)  # For each use of a `bool` let, which is unpacked and ends a chain of compares.
+
+    def unusual(self) -> dict[str, int]:
+        usual = attrs.asdict(Prices())
+        return {name: price for name, price in attrs.asdict(self).items() if price != usual[name]}
+
+
+def _as_forms(names: Iterable[str]) -> tuple[str, ...]:
+    forms = sorted({names} if isinstance(names, str) else set(names))
+    for name in forms:
+        if name not in OPTIONAL_FORMS:
+            raise UsageError(f"a target can lack {', '.join(OPTIONAL_FORMS)}, but not {name!r}")
+    return tuple(forms)
 
 
 @attrs.frozen
@@ -20,6 +60,9 @@ class Target:
     native_int64: bool = True
     onednn: bool = False  # oneDNN's back end is to compile the kernel, so passes keep to its forms.
     simd: int = 0  # The width at which oneDNN runs the kernel, or 0 if that is not known.
+    lacks: tuple[str, ...] = attrs.field(default=(), converter=_as_forms)  # No pass brings in one of these forms.
+    prices: Prices = Prices()
+    register_model: str = "scopes"  # With "liveness" a value is freed at its last use, not when scopes nest.
 
     def __attrs_post_init__(self) -> None:
         for field in ("grf_bytes", "regs", "reserved"):
@@ -31,6 +74,8 @@ class Target:
             raise UsageError(f"a register has a power of two of bytes from 4 to 1024, got {self.grf_bytes}")
         if not 1 <= self.regs <= MAX_REGS:
             raise UsageError(f"regs must be from 1 to {MAX_REGS}, got {self.regs}")
+        if self.register_model not in REGISTER_MODELS:
+            raise UsageError(f"the register model must be {' or '.join(REGISTER_MODELS)}, got {self.register_model!r}")
         if self.simd not in (0, 8, 16, 32):
             raise UsageError(f"simd must be 8, 16 or 32, or 0 if it is not known; got {self.simd}")
         if not 0 <= self.reserved <= self.regs:

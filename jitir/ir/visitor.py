@@ -12,9 +12,10 @@ from typing import Any, ClassVar, NoReturn, Self, TypeVar, overload
 
 import attrs
 
-from jitir.ir.expr import EXPR_CLASSES, SHALLOW, Binary, Expr
+from jitir.ir.expr import EXPR_CLASSES, Binary, Expr
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.stmt import STMT_CLASSES, Seq, Stmt, unknown_node
+from jitir.limits import SHALLOW
 
 Node = Expr | Stmt | Kernel | Module
 _Whole = TypeVar("_Whole", bound=Stmt | Kernel | Module)
@@ -136,6 +137,10 @@ class Mutator(_Walker):
     An override returns the replacement, and calls `generic_visit` for its node with the parts
     rewritten. A statement may become a `Seq` of several, or an empty one.
     """
+
+    def replace(self, old: Expr, new: Expr) -> None:
+        """From now on the answer for `old` is `new`. Without `shares_answers` it lasts for this statement."""
+        self._memo[old] = new
 
     @overload
     def mutate(self, node: Expr) -> Expr: ...

@@ -57,7 +57,7 @@ class Substituter(Mutator):
         return Mutator.generic_visit(self, kernel)
 
     def replace(self, old: Expr, new: Expr) -> None:
-        self._memo[old] = new
+        super().replace(old, new)
         self._wanted |= old.summary & SYMBOLS or -1
 
     def generic_visit(self, node: Any) -> Any:

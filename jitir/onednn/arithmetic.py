@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from jitir.analysis.intervals import is_power_of_two
 from jitir.ir.expr import Binary, Cast, Expr, Imm, Load, Var, cast
 from jitir.ir.make import broadcast, select
 from jitir.ir.ops import COMPARES, SHIFTS, Op
@@ -10,6 +9,7 @@ from jitir.ir.stmt import For, Let, Store
 from jitir.ir.types import Type, s32, u32, u64
 from jitir.onednn.code import Code, as_integers
 from jitir.onednn.meaning import as_elements, unsigned
+from jitir.values.intervals import is_power_of_two
 
 _WORD = 1 << 32
 

@@ -11,13 +11,16 @@ from typing import Any
 import attrs
 
 from jitir.analysis.outline import Outline
-from jitir.ir.expr import SHALLOW, Cast, Expr, Imm, Load, Ptr, Var
+from jitir.ir.expr import Buffer, Cast, Expr, Imm, Load, Ptr, Var
+from jitir.ir.headers import with_stored_headers
 from jitir.ir.kernel import Kernel
+from jitir.ir.make import broadcast
 from jitir.ir.ops import packed_type
 from jitir.ir.order import postorder
-from jitir.ir.stmt import For, Let, Seq, Stmt, Store
-from jitir.ir.types import u32
+from jitir.ir.stmt import Alloc, For, If, Let, Seq, Stmt, Store, While
+from jitir.ir.types import s32, u32
 from jitir.ir.walk import let_value, substitute
+from jitir.limits import SHALLOW
 from jitir.onednn.code import Code, NoLegalForm
 from jitir.onednn.meaning import meaning, spelling
 from jitir.onednn.operands import Operands
@@ -35,6 +38,8 @@ def unexcused(kernel: Kernel | Outline) -> list[Violation]:
 
 def legalized(kernel: Kernel, outline: Outline | None = None) -> Kernel:
     """The kernel itself if it is legal. A form for which there is no legal one stays, and `unexcused` finds it."""
+    if (stored := with_stored_headers(kernel)) is not kernel:
+        kernel, outline = stored, None
     for _ in range(_ROUNDS):
         outline = outline or Outline(kernel)
         if not unexcused(outline):
@@ -70,6 +75,9 @@ class _Legalizer:
         return body if is_same else Seq(stmts)
 
     def statement(self, stmt: Any) -> None:
+        if isinstance(stmt, While):
+            self._while(stmt)
+            return
         outer, self._repaired = self._repaired, {}
         if isinstance(stmt, Let | For) and stmt.var in self._aliases:
             self._aliases.remove(stmt.var)
@@ -89,9 +97,25 @@ class _Legalizer:
         else:
             self._depth += 1
             for each in Seq([repaired]).stmts:
-                self.statement(each if each.loc else attrs.evolve(each, loc=self.code.loc))
+                self.statement(each if each.loc else attrs.evolve(each, loc=self.code.loc, tags=stmt.tags))
             self._depth -= 1
         self._repaired = outer
+
+    def _while(self, loop: While) -> None:
+        """A repair may need statements before each test, so an illegal condition goes through a flag in a buffer."""
+        (test,) = self.block(Seq([probe := If(loop.cond, (), **loop.origin)])).stmts[-1:]
+        if test is probe:
+            self._add(loop)
+            return
+        flag = Buffer(self.code.fresh("more"), s32.size)
+        is_set = broadcast(Load(s32, flag), self.rules.target.simd or 1).ne(0)
+
+        def update() -> If:
+            return If(loop.cond, Store(flag, 0, 1), Store(flag, 0, 0), **loop.origin)
+
+        self.statement(Alloc(flag, **loop.origin))
+        self.statement(update())
+        self._add(attrs.evolve(loop, cond=is_set, body=[loop.body, update()]))
 
     def _is_too_long(self, store: Store) -> bool:
         return not self._unpacked and "span" in self.rules.of_stmt(store)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from jitir.ir.expr import SHALLOW, Binary, Buffer, Cast, Expr, Imm, Load, Select, Shuffle, Ternary, Unary
+from jitir.ir.expr import Binary, Buffer, Cast, Expr, Imm, Load, Select, Shuffle, Ternary, Unary
 from jitir.ir.ops import COMPARES, Op, is_pack, is_unpack
 from jitir.ir.order import settle_operands
 from jitir.ir.stmt import Let
+from jitir.limits import SHALLOW
 from jitir.onednn.meaning import spelling
 
 ALL_BITS = 64

@@ -88,6 +88,9 @@ class _Printer(Printer):
             stmt = attrs.evolve(stmt, message=message_named(stmt.message.name.removesuffix(THIRD_DWORD_SUFFIX)))
         return super().head(stmt)
 
+    def tags(self, stmt: Stmt) -> str:
+        return ""
+
     def send_args(self, send: Send) -> tuple[Expr | None, ...]:
         args = super().send_args(send)
         return args + (None,) * (_SEND_ARGUMENTS - len(args)) * bool(send.message.type)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from jitir.analysis.intervals import is_power_of_two
 from jitir.analysis.outline import Outline
 from jitir.analysis.reads import Writes
 from jitir.ir.expr import (
@@ -30,10 +29,11 @@ from jitir.ir.expr import (
 from jitir.ir.kernel import Kernel
 from jitir.ir.ops import COMPARES, SHIFTS, Op, is_pack, is_unpack
 from jitir.ir.order import postorder
-from jitir.ir.stmt import For, If, Let, Send, Stmt, Store, Switch
+from jitir.ir.stmt import For, If, Let, Send, Stmt, Store, Switch, While
 from jitir.ir.types import Type, ptr, s16, s32, u16, u32
 from jitir.onednn.meaning import meaning, meeting_type, spelling
 from jitir.onednn.operands import ALL_BITS, Operands
+from jitir.values.intervals import is_power_of_two
 
 RULES = {
     "operator": "the back end has no ||, ^ or div_up",
@@ -418,6 +418,7 @@ _STMT_CHECKS: dict[type, Any] = {
     Send: Rules._send,
     Let: Rules._let,
     If: Rules._if,
+    While: Rules._if,
     For: Rules._for,
     Switch: lambda rules, switch: ["if"],
 }

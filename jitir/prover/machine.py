@@ -7,11 +7,12 @@ from typing import Any
 
 from jitir.ir.atomics import ATOMICS, atomic_operation
 from jitir.ir.expr import Apply, Buffer, Dim, Expr, Imm, Load, Ptr, Space, buffer_of
+from jitir.ir.headers import with_stored_headers
 from jitir.ir.intrinsics import intrinsic_named
 from jitir.ir.kernel import Kernel
 from jitir.ir.order import postorder
 from jitir.ir.shapes import dense_strides
-from jitir.ir.stmt import Alloc, Call, For, If, Let, Send, Seq, StmtGroup, Store, Switch, View
+from jitir.ir.stmt import Alloc, Call, For, If, Let, Send, Seq, StmtGroup, Store, Switch, View, While
 from jitir.ir.types import Type, ptr, s32, s64, u64
 from jitir.ir.walk import let_value
 from jitir.prover.events import Event
@@ -78,7 +79,7 @@ class Machine:
         self._shared: dict[Hashable, Memory] = {inputs[b].memory.name: inputs[b].memory for b in kernel.buffers}
         self._keys: dict[Buffer, Hashable] = {}
         self._fresh = FreshNames(())
-        self.events = self._block(kernel.body)
+        self.events = self._block(with_stored_headers(kernel).body)
 
     def _block(self, body: Seq) -> Iterator[Event]:
         self._path.solver.time_left()
@@ -123,10 +124,17 @@ class Machine:
             index += step
             self._require(at_least(-index, -type_.hi))
 
-    def _if(self, stmt: If) -> Iterator[Event]:
-        first, *others = self._evaluate(stmt.cond)
+    def _holds(self, cond: Expr) -> bool:
+        first, *others = self._evaluate(cond)
         self._require(all_of(equal(first, lane) for lane in others))
-        return self._block(stmt.then if self._path.decide(first) else stmt.otherwise)
+        return self._path.decide(first)
+
+    def _while(self, stmt: While) -> Iterator[Event]:
+        while self._holds(stmt.cond):
+            yield from self._block(stmt.body)
+
+    def _if(self, stmt: If) -> Iterator[Event]:
+        return self._block(stmt.then if self._holds(stmt.cond) else stmt.otherwise)
 
     def _switch(self, stmt: Switch) -> Iterator[Event]:
         (selector,) = self._evaluate(stmt.selector)
@@ -245,6 +253,7 @@ _RUNNERS: dict[type, Callable[[Machine, Any], Iterable[Event] | None]] = {
     Alloc: Machine._alloc,
     View: Machine._view,
     For: Machine._for,
+    While: Machine._while,
     If: Machine._if,
     Switch: Machine._switch,
     StmtGroup: Machine._group,

@@ -7,15 +7,15 @@ from collections.abc import Iterable, Sequence
 from hypothesis import strategies as st
 
 from jitir.analysis.ranges import Ranges
+from jitir.generate.extensions import extension_for
+from jitir.generate.random_exprs import FEATURES, INT_TYPES, Choose, ExprMaker
+from jitir.generate.random_kernels import KernelMaker, StatementMaker, random_target
 from jitir.interp.program import Program
 from jitir.interp.samples import Sample, named_inputs, samples
 from jitir.ir.expr import Expr, Var
 from jitir.ir.kernel import Kernel
 from jitir.ir.target import Target, Xe2, XeHPC, XeHPG
 from jitir.ir.types import Type, bf16, bool_, f16, f32, f64, s32, s64, u16
-from jitir.testing.extensions import extension_for
-from jitir.testing.random_exprs import FEATURES, INT_TYPES, Choose, ExprMaker
-from jitir.testing.random_kernels import KernelMaker, StatementMaker, random_target
 
 VARIABLES = (Var("x", s32), Var("y", u16), Var("z", s64))
 

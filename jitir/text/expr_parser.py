@@ -15,6 +15,7 @@ from jitir.ir.expr import (
     Cast,
     Dim,
     Expr,
+    Header,
     Imm,
     Load,
     Ptr,
@@ -189,6 +190,8 @@ def _closed(opener: str, items: list[Any], closer: str, scope: Mapping[str, Expr
     if name[0] == "@":
         function, _, options = name[1:].rstrip("]").partition("[")
         words = options.replace(",", " ").split()
+        if function == "header" and len(words) == 1:
+            return Header(words[0], items)
         return Apply(function, items, [int(w) if re.fullmatch(r"-?\d{1,20}", w) else w for w in words])
     if name in ("idiv", "imod"):
         raise unsupported(f"{name}(), a division by a precomputed inverse")

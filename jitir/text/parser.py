@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import Any
+from urllib.parse import unquote
 
 import attrs
 
@@ -29,8 +30,9 @@ from jitir.ir.stmt import (
     Store,
     Switch,
     View,
+    While,
 )
-from jitir.ir.target import DEFAULT_TARGET, Target, target_named
+from jitir.ir.target import DEFAULT_TARGET, Prices, Target, target_named
 from jitir.ir.types import TYPE_PATTERN, parse_type, s32
 from jitir.ir.verify import verify
 from jitir.limits import MAX_BLOCK_NESTING
@@ -66,8 +68,8 @@ _FOR = _rule(
     + _up_to(r"; \1 \+=")
     + rf"(.*)\) (?:\[unroll: ({_INT})\] )?\{{"
 )
-_BRANCH = _rule(r"(if|switch) \((.*)\) \{")
-_OPENS_BLOCK = _rule(r"(for|if|switch) \(.*")
+_BRANCH = _rule(r"(if|switch|while) \((.*)\) \{")
+_OPENS_BLOCK = _rule(r"(for|if|switch|while) \(.*")
 _ELSE = _rule(r"\} else \{")
 _CASE = _rule(rf"case~(-?{_INT}) \{{")
 _GROUP = _rule(r"(\w+) \{")
@@ -78,10 +80,11 @@ _PARAM = _rule(
     rf"param~({NAME})\.(ptr|{TYPE_PATTERN})(?:{_SHAPE}(?:~strides~{_SHAPE})?)?"
     rf"(?:~in~\[ (-?{_INT}) , (-?{_INT}) \])?(?:~align~({_INT}))?"
 )
-_TARGET = _rule(r"target~(\w+)((?:~\w+=\w+)*)")
+_TARGET = _rule(r"target~(\w+)((?:~[\w.]+=[\w,-]+)*)")
 _THREADS = _rule(rf"threads~({_INT}) , ({_INT}) , ({_INT})")
 _EXCUSED = _rule(r"excused~([\w, -]+)")
 _MUTABLE = re.compile(rf"{NAME}\.{TYPE_PATTERN}\.mut\b", re.ASCII).match
+_TAG = _rule(r"#[\w%.=:\x7e-]+")
 _GRID = _rule(r"grid~(.*)")
 _ASSIGNMENT = re.compile(r"(?<![<>=!])=(?!=)")
 _MASK = re.compile(r",\s*mask\s*=(?!=)")
@@ -118,9 +121,16 @@ class KernelParser:
     def feed(self, line: str, loc: Location) -> None:
         self.loc = loc
         try:
+            line, tags = _without_tags(line) if "#" in line else (line, ())
+            depth = len(self.blocks)
             stmt = self.block_line(line) if line[-1] == "{" or line == "}" else self.simple_line(line)
+            if tags and len(self.blocks) > depth and self.blocks[-1].kind != "case":
+                finish = self.blocks[-1].finish
+                self.blocks[-1].finish = lambda *arms: attrs.evolve(finish(*arms), tags=tags)
+            elif tags and (stmt is None or line == "}"):
+                raise ParseError("only the first line of a statement can have tags")
             if stmt is not None:
-                self.add(stmt)
+                self.add(attrs.evolve(stmt, tags=tags) if tags else stmt)
         except JitirError as error:
             raise ParseError(error.cause, loc) from None
 
@@ -191,6 +201,9 @@ class KernelParser:
             if match[1] == "if":
                 If(operand, ())  # So that a bad condition is reported on its own line.
                 self.open("if", lambda *arms: If(operand, *arms, loc=loc))
+            elif match[1] == "while":
+                repeated = While(operand, (), loc=loc)
+                self.open("while", lambda body: attrs.evolve(repeated, body=body))
             else:
                 self.open("switch", lambda arms: _switch(operand, arms, loc))
         elif _ELSE(line):
@@ -207,8 +220,6 @@ class KernelParser:
                 self.open("case", lambda body: (None, body))
             else:
                 self.open("group", lambda body: StmtGroup(label, body, loc=loc))
-        elif re.match(r"while\s*\(", line):
-            raise unsupported("while")
         else:
             raise ParseError(f"expected a loop, a branch or a group, got {line[:60]!r}")
         return None
@@ -341,6 +352,12 @@ class KernelParser:
         self.param(Param(symbol, (int(lo), int(hi)) if lo else None, int(align or 1)))
 
 
+def _without_tags(line: str) -> tuple[str, tuple[str, ...]]:
+    words = line.split()
+    count = sum(1 for _ in takewhile(_TAG, reversed(words[1:])))
+    return line.rsplit(None, count)[0], tuple(unquote(word[1:]) for word in words[len(words) - count :])
+
+
 def _switch(selector: Expr, arms: list[tuple[Any, list[Stmt]]], loc: Location) -> Switch:
     defaults = [body for value, body in arms if value is None]
     if len(defaults) > 1:
@@ -351,6 +368,7 @@ def _switch(selector: Expr, arms: list[tuple[Any, list[Stmt]]], loc: Location) -
 def _target(name: str, fields: dict[str, str]) -> Target:
     """A line that gives `grf` describes its machine in full; any other names a known one."""
     changes: dict[str, Any] = {}
+    prices: dict[str, int] = {}
     for key, value in fields.items():
         if key in ("grf", "regs", "reserved", "simd") and re.fullmatch(_INT, value):
             changes["grf_bytes" if key == "grf" else key] = int(value)
@@ -358,10 +376,15 @@ def _target(name: str, fields: dict[str, str]) -> Target:
             changes["native_int64"] = value == "native"
         elif (key, value) == ("backend", "onednn"):
             changes["onednn"] = True
+        elif key in ("lacks", "model"):
+            changes |= {"lacks": value.split(",")} if key == "lacks" else {"register_model": value}
+        elif key.removeprefix("price.") in attrs.fields_dict(Prices) and re.fullmatch(_INT, value):
+            prices[key.removeprefix("price.")] = int(value)
         else:
-            known = "grf=N, regs=N, reserved=N, int64=native|emulated, backend=onednn and simd=N"
+            known = "grf, regs, reserved, int64=native|emulated, backend=onednn, simd, lacks, model and price.NAME"
             raise ParseError(f"a target has {known}, not {key}={value}")
-    return Target(name, **changes) if "grf" in fields else attrs.evolve(target_named(name), **changes)
+    target = Target(name, **changes) if "grf" in fields else attrs.evolve(target_named(name), **changes)
+    return attrs.evolve(target, prices=attrs.evolve(target.prices, **prices))
 
 
 def code_lines(lines: Iterable[Line]) -> Iterator[Line]:

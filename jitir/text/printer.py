@@ -5,17 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from typing import Any
+from urllib.parse import quote
 
 from jitir.errors import EmitError
 from jitir.ir.expr import (
     GRID_VARS,
-    SHALLOW,
     Apply,
     Binary,
     Buffer,
     Cast,
     Dim,
     Expr,
+    Header,
     Imm,
     Load,
     Ptr,
@@ -43,11 +44,12 @@ from jitir.ir.stmt import (
     Store,
     Switch,
     View,
+    While,
     as_block,
 )
 from jitir.ir.types import Type, f32, s32
 from jitir.ir.walk import free_vars
-from jitir.limits import MAX_ONEDNN_LINE
+from jitir.limits import MAX_ONEDNN_LINE, SHALLOW
 from jitir.text.names import choose_names
 from jitir.text.syntax import FORMAT_VERSION, FUNCTION_OPS, as_identifier, space_by_name
 
@@ -116,6 +118,9 @@ class Printer:
             f"int64={'native' if target.native_int64 else 'emulated'}"
             + " backend=onednn" * target.onednn
             + f" simd={target.simd}" * bool(target.simd)
+            + f" lacks={','.join(target.lacks)}" * bool(target.lacks)
+            + f" model={target.register_model}" * (target.register_model != "scopes")
+            + "".join(f" price.{name}={price}" for name, price in target.prices.unusual().items())
         )
         if kernel.excused:
             self.line(f"excused {', '.join(kernel.excused)}")
@@ -153,7 +158,7 @@ class Printer:
 
     def stmt(self, stmt: Stmt) -> None:
         try:
-            self.line(self.head(stmt), stmt)
+            self.line(self.head(stmt) + self.tags(stmt), stmt)
         except EmitError as error:
             raise EmitError(error.cause, stmt.loc) from None
         if isinstance(stmt, Switch):
@@ -171,6 +176,9 @@ class Printer:
         else:
             return
         self.line("}")
+
+    def tags(self, stmt: Stmt) -> str:
+        return "".join([f" #{quote(tag, safe='=:')}" for tag in stmt.tags])
 
     def head(self, stmt: Stmt) -> str:
         """A statement's first line."""
@@ -191,8 +199,8 @@ class Printer:
             i, type_ = expr(stmt.var), "" if stmt.var.type is s32 else f".{stmt.var.type}"
             hint = f"[unroll: {stmt.unroll}] " if stmt.unroll else ""
             return f"for ({i}{type_} = {expr(stmt.init)}; {i} < {expr(stmt.bound)}; {i} += {expr(stmt.step)}) {hint}{{"
-        if isinstance(stmt, If | Switch):
-            return f"{'if' if isinstance(stmt, If) else 'switch'} ({expr(stmt.exprs[0])}) {{"
+        if isinstance(stmt, If | Switch | While):
+            return f"{type(stmt).__name__.lower()} ({expr(stmt.exprs[0])}) {{"
         if isinstance(stmt, StmtGroup):
             return f"{stmt.label} {{"
         if isinstance(stmt, View):
@@ -265,6 +273,8 @@ class Printer:
             return f"- {parts[0]}" if parts[0][0].isdigit() else f"-{parts[0]}"
         if kind is Dim:
             return f"{node.kind}({parts[0]}, {node.axis})"
+        if kind is Header:
+            return f"@header[{as_identifier(node.name)}]({', '.join(parts)})"
         if kind is Apply:
             options = f"[{', '.join(map(str, node.options))}]" if node.options else ""
             return f"@{node.name}{options}({', '.join(parts)})"

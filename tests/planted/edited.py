@@ -11,7 +11,7 @@ import attrs
 
 from jitir.passes import PASSES
 
-RANGES, CANONICAL = "analysis.ranges", "algebra.canonical:Canonicalizer"
+RANGES, CANONICAL = "analysis.ranges", "algebra.canonical:Algebra"
 CONDITIONS, PLANNER = "algebra.conditions:Conditions", "passes.planner"
 
 

@@ -21,10 +21,10 @@ import attrs
 
 from jitir.errors import JitirError, Location, UsageError
 from jitir.files import read_module
+from jitir.generate.random_exprs import FEATURES, known_features
 from jitir.ir.kernel import Module
 from jitir.passes import PASSES
 from jitir.prover.proof import require_z3
-from jitir.testing.random_exprs import FEATURES, known_features
 from jitir.tools.fuzz.batches import Batch, run_batch
 from jitir.tools.fuzz.campaign import SIZE
 from jitir.tools.fuzz.cases import case_text, checked_options, read_case, replay_command, steps_of

@@ -9,7 +9,7 @@ from jitir.analysis.measure import Measured
 from jitir.errors import UsageError
 from jitir.files import STYLES, to_text
 from jitir.ir.kernel import Kernel, Module
-from jitir.passes import Pass, as_pipeline, legalize, optimize
+from jitir.passes import Context, Pass, as_pipeline, legalize, optimize
 from jitir.tools.commands.check import add_check_options, report_check
 from jitir.tools.commands.prove import add_proof_options, report_proof
 from jitir.tools.options import (
@@ -52,6 +52,11 @@ def run(args: argparse.Namespace) -> int:
         nonlocal latest, needs_host
         needs_host |= each.on_module and module.host is not None and module is not latest
         if args.print_after_all:
+            shown = set(map(id, latest.kernels))
+            for name, kernel in context.stages:
+                if id(kernel) not in shown:
+                    print(f"// After {name}, in {each.name}\n{to_text(kernel)}", end="", file=sys.stderr)
+                    shown.add(id(kernel))
             changed = any(new is not old for new, old in zip(module.kernels, latest.kernels))
             text = to_text(module, args.emit) if changed else ""
             print(f"// After {each.name}{'' if changed else ': no change'}\n{text}", end="", file=sys.stderr)
@@ -59,7 +64,9 @@ def run(args: argparse.Namespace) -> int:
             print(f"{seconds * 1e3:9.1f} ms  {each.name}", file=sys.stderr)
         latest = module
 
-    after = optimize(before, pipeline, strict=args.strict, after_each=after_each, **pass_options(args))
+    options = pass_options(args)
+    context = options.setdefault("context", Context())
+    after = optimize(before, pipeline, strict=args.strict, after_each=after_each, **options)
     text = to_text(after, args.emit)
     after = legalize(after) if args.emit == "onednn" else after  # The figures and checks are of what is printed.
     if needs_host and args.prove:

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 import attrs
 
 from jitir.errors import UsageError, VerifyError
+from jitir.generate.extensions import extension_for
+from jitir.generate.random_exprs import FEATURES
+from jitir.generate.random_kernels import KernelMaker
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.verify import verify
-from jitir.testing.extensions import extension_for
-from jitir.testing.random_exprs import FEATURES
-from jitir.testing.random_kernels import KernelMaker
 from jitir.tools.fuzz import own_passes  # noqa: F401  It registers them.
 from jitir.tools.fuzz.cases import Case, Step
 from jitir.tools.fuzz.judge import Finding, Judge, Tally

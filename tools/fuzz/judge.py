@@ -14,6 +14,7 @@ import attrs
 
 from jitir.analysis.measure import Measured
 from jitir.errors import UsageError, VerifyError
+from jitir.generate.extensions import extension_for
 from jitir.interp.check import CheckResult, check
 from jitir.interp.samples import Sample
 from jitir.ir.compare import same
@@ -21,7 +22,6 @@ from jitir.ir.kernel import Kernel, Module
 from jitir.ir.verify import verify
 from jitir.passes import Context
 from jitir.prover.proof import Verdict, prove
-from jitir.testing.extensions import extension_for
 from jitir.tools.fuzz.cases import Case, Step
 
 SECONDS_PER_PASS = 10.0

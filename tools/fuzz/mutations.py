@@ -9,6 +9,7 @@ from contextlib import suppress
 import attrs
 
 from jitir.errors import JitirError
+from jitir.generate.random_kernels import random_target
 from jitir.ir.expr import Binary, Expr, Imm
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.ops import COMPARES, Op
@@ -16,7 +17,6 @@ from jitir.ir.order import postorder
 from jitir.ir.stmt import For, Seq, Stmt
 from jitir.ir.verify import verify
 from jitir.ir.walk import clone, statements, substitute
-from jitir.testing.random_kernels import random_target
 from jitir.tools.fuzz import edits
 
 _ARITHMETIC = (Op.ADD, Op.SUB, Op.MUL, Op.MIN, Op.MAX, Op.DIV, Op.MOD)

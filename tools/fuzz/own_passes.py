@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from jitir.generate.extensions import extend
+from jitir.generate.random_kernels import KernelMaker
+from jitir.generate.random_modules import parallel_nest, shaped_launches
+from jitir.generate.random_products import contraction, microkernel_nest
 from jitir.interp.check import check
 from jitir.ir.kernel import Module
-from jitir.testing.extensions import extend
-from jitir.testing.random_kernels import KernelMaker
-from jitir.testing.random_modules import parallel_nest, shaped_launches
-from jitir.testing.random_products import contraction, microkernel_nest
 
 _GROWTH = {"growth": ("1", "1.5", "8")}
 _SPLIT = {"split": ("on", "off")}

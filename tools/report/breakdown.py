@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jitir.analysis.cost import CostModel
 from jitir.analysis.outline import Outline, Place
 from jitir.ir.expr import Cast, Expr, buffer_of
 from jitir.ir.ops import is_pack, is_unpack
 from jitir.ir.order import postorder
-from jitir.ir.stmt import For, If, Let, Send, Stmt, Store, Switch
+from jitir.ir.stmt import For, If, Let, Loop, Send, Stmt, Store, Switch
+from jitir.machine.costs import CostModel
 
 
 class LoopCost(NamedTuple):
@@ -36,8 +36,8 @@ def by_loop(outline: Outline, costs: Sequence[float], held: Sequence[int]) -> li
     for place in outline.places:
         while nest and nest[-1].end < place.at:
             nest.pop()
-        if isinstance(place.stmt, For):
-            loops.append((place, place.stmt.var.name, len(nest)))
+        if isinstance(place.stmt, Loop):
+            loops.append((place, place.stmt.var.name if isinstance(place.stmt, For) else "while", len(nest)))
             nest.append(place)
         if nest:
             own[nest[-1]] = own.get(nest[-1], 0) + costs[place.at]
@@ -67,7 +67,7 @@ def by_kind(outline: Outline, model: CostModel) -> dict[str, float]:
     packed_masks = {node.a for node in nodes if isinstance(node, Cast) and is_unpack(node.type, node.a.type)}
     totals: dict[str, float] = defaultdict(float)
     for place in outline.places:
-        stmt, cost = place.stmt, model.place(place)
+        stmt, cost = place.stmt, outline.cost(place, model)
         if isinstance(stmt, Send | Store) and stmt.mask is not None:
             of_mask = model.expr(stmt.mask) * place.block.runs
             totals["masks"] += of_mask
@@ -78,7 +78,7 @@ def by_kind(outline: Outline, model: CostModel) -> dict[str, float]:
 
 
 def _kind(stmt: Stmt, headers: set[Expr], packed_masks: set[Expr]) -> str:
-    if isinstance(stmt, For):
+    if isinstance(stmt, Loop):
         return "loop control"
     if isinstance(stmt, If | Switch):
         return "branches"

@@ -2,33 +2,23 @@
 
 from __future__ import annotations
 
-from jitir.analysis.outline import Outline, Place
-from jitir.ir.expr import Expr, Load
-from jitir.ir.order import postorder
+from jitir.analysis.outline import Outline
 from jitir.ir.stmt import For, Let
-
-_MEMORY = 1 << 30  # The level of a value that is loaded, which no loop can be left with.
+from jitir.values.levels import VOLATILE, Levels
 
 
 def describe_lets(outline: Outline, name: str) -> list[str]:
     """One sentence for each let of that name."""
-    levels: dict[Expr, int] = {}  # The deepest loop with which each node changes, from 1.
-    nest: list[tuple[Place, str]] = []
-    sentences = []
+    levels, sentences = Levels(), []
     for place in outline.places:
-        while nest and nest[-1][0].end < place.at:
-            nest.pop()
-        stmt = place.stmt
-        if isinstance(stmt, For):
-            nest.append((place, stmt.var.name))
-            levels[stmt.var] = len(nest)
+        if isinstance(stmt := place.stmt, For):
+            levels.define(stmt.var, place.block.level + 1)
         elif isinstance(stmt, Let):
-            for node in postorder([stmt.value], levels):
-                inherited = max((levels[child] for child in node.children), default=0)
-                levels[node] = _MEMORY if isinstance(node, Load) else inherited
-            level = levels[stmt.var] = levels[stmt.value]
+            levels.define(stmt.var, levels.of(stmt.value))
             if stmt.var.name == name:
-                fact = _fact(outline, stmt, level, [counter for _, counter in nest])
+                loops = [block.owner.stmt for block in place.block.path if block.is_loop and block.owner]
+                counters = [loop.var.name if isinstance(loop, For) else "while" for loop in loops]
+                fact = _fact(outline, stmt, levels.of(stmt.var), counters)
                 sentences.append(f"{f'{stmt.loc}: ' if stmt.loc else ''}{name} {fact}.")
     return sentences
 
@@ -38,7 +28,7 @@ def _fact(outline: Outline, let: Let, level: int, counters: list[str]) -> str:
         return "is outside every loop already"
     if outline.data.is_data(let.value):
         return "is tensor data, which never moves"
-    if level == _MEMORY:
+    if level == VOLATILE:
         return "depends on a load, which never moves"
     if level == len(counters):
         return f"changes on every trip of the loop {counters[-1]}, so only parts of it can move"

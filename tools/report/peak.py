@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from jitir.analysis.cost import CostModel
 from jitir.analysis.measure import Measured
 from jitir.analysis.registers import live_pressure, live_ranges
 from jitir.errors import JitirError, Location, ParseError
@@ -15,6 +14,7 @@ from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Stmt
 from jitir.ir.target import Target
 from jitir.ir.verify import verify
+from jitir.machine.costs import CostModel
 from jitir.text.names import choose_names
 from jitir.text.syntax import as_identifier
 from jitir.tools.report.breakdown import LoopCost, by_kind, by_loop, header_buffers, line_of
@@ -67,7 +67,7 @@ class Pressure:
         self._model = CostModel(kernel.target, self._outline.data)
         self.held = measured.pressure
         self.live = live_pressure(self._ranges, self._outline)
-        self.costs = [self._model.place(place) for place in self._outline.places]
+        self.costs = [self._outline.cost(place, self._model) for place in self._outline.places]
         self.budget_bytes = kernel.target.budget
         self.peak_bytes = measured.peak
         self.live_peak_bytes = max(self.live, default=0)

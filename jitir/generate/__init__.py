@@ -1,0 +1,1 @@
+"""Random expressions, kernels and modules, for the strategies and the fuzzer."""

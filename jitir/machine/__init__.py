@@ -1,0 +1,1 @@
+"""What code costs on a target, and which forms the target lacks."""

@@ -1,0 +1,234 @@
+"""Puts each send's header in place, and carries what the kept headers hold through loops and branches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from jitir.algebra.canonical import Algebra
+from jitir.algebra.polynomials import Poly, Sum
+from jitir.analysis.nesting import AllocNesting
+from jitir.analysis.outline import Block, Outline, Place, common_block
+from jitir.analysis.scoped import ScopedMutator
+from jitir.ir.expr import Buffer, Expr, Header, Ptr, Var
+from jitir.ir.headers import with_stored_header
+from jitir.ir.make import broadcast
+from jitir.ir.stmt import Alloc, For, Loop, Send, Seq, Stmt, Store
+from jitir.ir.types import Type, s32
+from jitir.passes.headers.kept import KeptHeader, Update, header_bytes
+from jitir.passes.headers.requests import Field, Request
+from jitir.passes.headers.stores import HeaderBuffer, HeaderStores, Point, Values
+
+_NEW_HEADER = "h"
+
+
+class _Counter(NamedTuple):
+    """A loop's counter. `step` is 0 if no address can be stepped along with it."""
+
+    var: Var
+    first: Sum
+    step: int = 0
+    last: Sum | None = None  # Its value on the last trip, if the number of trips is constant.
+
+
+def _before(place: Place) -> Point:
+    return Point(place.at, place.block.path[-1], place, place.stmt)
+
+
+class HeaderWriter(ScopedMutator):
+    """It plans all stores first, since a buffer's alloc can be placed only when its last use is known."""
+
+    shares_answers = True
+
+    def __init__(
+        self,
+        outline: Outline,
+        algebra: Algebra,
+        requests: dict[Place, Request],
+        kept: list[tuple[str, KeptHeader]],
+        fresh: Callable[[str], str],
+        nesting: AllocNesting,
+        carry: bool,
+    ) -> None:
+        super().__init__(outline)
+        self.algebra, self.requests, self.fresh, self.carry = algebra, requests, fresh, carry
+        self._stores = HeaderStores(algebra)
+        self._shared: list[HeaderBuffer] = []
+        self._buffers = {each: self._new(name, each.size, each.fields, each.end, each.wide) for name, each in kept}
+        self._updates = {update.send: (each, update) for _, each in kept for update in each.updates}
+        self._planned: dict[Place, list[Stmt]] = {}  # The stores before a statement.
+        self._addresses: dict[Place, Expr] = {}
+        self._counters: dict[Block, _Counter] = {}
+        self._inside: dict[Block, dict[HeaderBuffer, list[Update]]] = {}
+        for each, update in sorted(self._updates.values(), key=lambda pair: pair[1].send.at):
+            for block in () if update.apart else update.send.path[1:]:
+                self._inside.setdefault(block, {}).setdefault(self._buffers[each], []).append(update)
+        self._plan(outline.root)
+        self._allocate(nesting)
+        for place, stores in self._planned.items():
+            self.insert_before(place, *stores)
+
+    def visits(self, place: Place) -> bool:
+        return place in self.requests
+
+    def visit_send(self, send: Send) -> Stmt:
+        if self.place in self._addresses:
+            return send.with_exprs([send.memory, self._addresses[self.place], *self.place.exprs[2:]])
+        return Seq(with_stored_header(send, send.address)) if isinstance(send.address, Header) else send
+
+    def _new(self, name: str, size: int, fields: tuple[Field, ...], end: int, wide: Type | None = None) -> HeaderBuffer:
+        header = HeaderBuffer(
+            Buffer(self.fresh(name), header_bytes(size, self.algebra.costs.target)), fields, end, wide
+        )
+        self._shared += [header] * (end >= 0)
+        return header
+
+    def _allocate(self, nesting: AllocNesting) -> None:
+        """Of the buffers that open at one place, the one that is needed longest opens first."""
+        spans = []
+        for header in self._shared:
+            if header.uses:
+                block = common_block(*header.uses)
+                first, last = (place.within(block) for place in header.uses)
+                spans.append((nesting.opening(first, last), last.end, header))
+        for place, _, header in sorted(spans, key=lambda span: -span[1]):
+            self.insert_before(place, Alloc(header.buffer))
+        for place, _, header in spans:
+            if header.needs_clearing:
+                zeros = broadcast(0, header.fields[-1].end // s32.size)
+                self.insert_before(place, Store(header.buffer, 0, zeros, **place.stmt.origin))
+
+    def _plan(self, block: Block) -> None:
+        for place in block.places:
+            if request := self.requests.get(place):
+                self._send(request)
+            elif isinstance(place.stmt, Loop):
+                self._loop(place, place.blocks[0])
+            elif len(place.blocks) > 1:
+                self._branch(place)
+            elif place.blocks:
+                self._plan(place.blocks[0])
+
+    def _set(self, header: HeaderBuffer, values: Values, place: Place) -> None:
+        self._planned.setdefault(place, []).extend(self._stores.set(header, values, _before(place)))
+
+    def _send(self, request: Request) -> None:
+        place, send = request.place, request.send
+        if request in self._updates:
+            kept, update = self._updates[request]
+            header = self._buffers[kept]
+            if update.apart:
+                header = self._new(_NEW_HEADER, kept.size, kept.fields, max(s.at for s in update.readers), kept.wide)
+            self._set(header, update.values, place)
+            for reader, field in update.readers.items():
+                if reader not in kept.copied:
+                    buffer = header.use(reader.place)
+                    self._addresses[reader.place] = Ptr(buffer, kept.fields[field].offset) if field else buffer
+        is_disabled = isinstance(send.address, Header) and request.mask == self.algebra.conditions.never
+        if place not in self._addresses and (request.fields or is_disabled):
+            own = self._new(_NEW_HEADER, send.header_type.size, request.fields, -1)
+            self._planned.setdefault(place, []).append(Alloc(own.buffer))
+            self._set(own, request.values, place)
+            self._addresses[place] = own.buffer
+
+    def _loop(self, place: Place, body: Block) -> None:
+        """Before the first trip, each header is set as if a trip had just ended. So every trip starts alike."""
+        stores, counter, carriers = self._stores, self._counter(body), dict[Poly, HeaderBuffer]()
+        exits = {
+            header: [self._carried(header, updates, at, body, carriers) for at in range(len(header.fields))]
+            for header, updates in self._inside.get(body, {}).items()
+        }
+        for header, values in exits.items():
+            self._set(header, self._at(values, counter, counter.first.shifted(-counter.step)), place)
+        for header, values in exits.items():
+            stores.assume(header, self._at(values, counter, self._previous(counter)))
+        self._plan(body)
+        for header, values in exits.items():
+            self.append(body, *stores.set(header, values, Point(place.end, body, place, place.stmt)))
+        for header, values in exits.items():
+            invariant = [value if value and value.level < body.level else None for value in values]
+            stores.assume(header, self._at(header.values, counter, counter.last) if counter.last else invariant)
+
+    def _counter(self, body: Block) -> _Counter:
+        if body not in self._counters:
+            assert body.owner is not None
+            loop, polys = body.owner.stmt, self.algebra.polys
+            counter = _Counter(loop.var if isinstance(loop, For) else Var("trip"), polys.constant(0))
+            if isinstance(loop, For):
+                var, first, _, step, trips = self.algebra.induction(loop)
+                if first and step and not first.poly.anchored:
+                    counter = _Counter(var, first, step, first.shifted((trips - 1) * step) if trips else None)
+            else:
+                polys.define(counter.var, body.level, anchored=False)
+            self._counters[body] = counter
+        return self._counters[body]
+
+    def _at(self, values: Values, counter: _Counter, index: Sum) -> Values:
+        return [value and self.algebra.polys.substitute(value, counter.var, index) for value in values]
+
+    def _previous(self, counter: _Counter) -> Sum:
+        return self.algebra.polys.atom(counter.var).shifted(-counter.step)
+
+    def _carried(
+        self, header: HeaderBuffer, updates: list[Update], at: int, body: Block, carriers: dict[Poly, HeaderBuffer]
+    ) -> Sum | None:
+        """What a field holds at the end of each trip, if it pays to rely on that in the next."""
+        counter, first = self._counter(body), updates[0].values[at]
+        if first.poly.anchored or updates[-1].values[at].poly.anchored:
+            return None
+        if first.level < body.level and all(update.values[at] == first for update in updates):
+            return first
+        last = self._seen_from(body, header, updates[-1], at, on_last_trip=True)
+        wanted = self._seen_from(body, header, updates[0], at, on_last_trip=False)
+        if last is None or wanted is None or (last.level == body.level and not (counter.step and self.carry)):
+            return None
+        indices = self._previous(counter), counter.first.shifted(-counter.step)
+        entry, start = (self._at([last], counter, index)[0] for index in indices)
+        if entry is None or start is None:
+            return None
+        if entry == wanted:
+            return last
+        is_quick = len(first.poly.terms) <= 1 and header.fields[at].type is s32 and not header.wide
+        change = self.algebra.polys.subtract(wanted, entry).poly
+        if is_quick or (change.number and change.level >= wanted.level):
+            return None
+        return last if carriers.setdefault(first.poly, header) is header or header.wide else None
+
+    def _seen_from(self, body: Block, header: HeaderBuffer, update: Update, at: int, on_last_trip: bool) -> Sum | None:
+        """A field at an update, on the first or the last trip of each loop between that and `body`."""
+        value: Sum | None = update.values[at]
+        for inner in reversed(update.send.block.path[len(body.path) :]):
+            counter = self._counter(inner) if inner.is_loop else None
+            index = (counter.last if on_last_trip else counter.first) if counter and counter.step else None
+            if counter and index:
+                value = self._at([value], counter, index)[0]
+            elif counter or not self._is_set_early(header, inner):
+                return None
+        return value
+
+    def _is_set_early(self, header: HeaderBuffer, arm: Block) -> bool:
+        """A header that takes one value in an arm is set before the branch, so that it is still known after it."""
+        assert arm.owner is not None
+        update, *others = self._inside[arm][header]
+        if any(other.values != update.values for other in others) or any(v.poly.anchored for v in update.values):
+            return False
+        is_needed_after = arm.level > 0 or header.end > arm.owner.end
+        is_only_arm = bool(arm.places) and (arm.places[0].at, arm.places[-1].end) == (arm.owner.at + 1, arm.owner.end)
+        return is_needed_after and is_only_arm and all(value.level <= arm.level for value in update.values)
+
+    def _branch(self, place: Place) -> None:
+        """After it, a field is known if every arm leaves the same value in it."""
+        for arm in place.blocks:
+            for header, updates in self._inside.get(arm, {}).items():
+                if self._is_set_early(header, arm):
+                    self._set(header, updates[0].values, place)
+        at_entry = {header: list(header.values) for arm in place.blocks for header in self._inside.get(arm, ())}
+        at_exits: dict[HeaderBuffer, list[Values]] = {header: [] for header in at_entry}
+        for arm in place.blocks:
+            self._plan(arm)
+            for header in self._inside.get(arm, ()):
+                at_exits[header].append(list(header.values))
+                self._stores.assume(header, at_entry[header])
+        for header, exits in at_exits.items():
+            exits += [at_entry[header]] * (len(exits) < len(place.blocks))
+            self._stores.assume(header, [same[0] if len(set(same)) == 1 else None for same in zip(*exits)])
