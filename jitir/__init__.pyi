@@ -2,6 +2,7 @@
 
 from . import passes as passes, testing as testing
 from .algebra.canonical import Algebra as Algebra
+from .analysis.effects import Access as Access, Effects as Effects, effects as effects, may_overlap as may_overlap
 from .analysis.measure import Measured as Measured, overhead as overhead
 from .analysis.outline import Block as Block, Outline as Outline, Place as Place
 from .analysis.ranges import Ranges as Ranges

@@ -3,6 +3,7 @@
 from jitir.passes.base import Context, Pass, Remark, define_pass
 from jitir.passes.budget import Budget, Candidate
 from jitir.passes.cse import cse, licm, rematerialize
+from jitir.passes.dead_accesses import remove_dead_accesses
 from jitir.passes.distribute_loops import distribute_loops
 from jitir.passes.headers.lowering import lower_headers
 from jitir.passes.headers.raising import raise_headers
@@ -12,12 +13,14 @@ from jitir.passes.legalize import legalize
 from jitir.passes.lower_contracts import lower_contracts
 from jitir.passes.lower_sends import lower_sends
 from jitir.passes.merge_contexts import merge_contexts
+from jitir.passes.narrow import narrow
 from jitir.passes.pipeline import optimize
 from jitir.passes.place_lets import place_lets
 from jitir.passes.plan import optimize_headers, plan, strength_reduce
 from jitir.passes.propagate_shapes import propagate_shapes
 from jitir.passes.registry import DEFAULT_PIPELINE, PASSES, as_pass, as_pipeline
 from jitir.passes.rescale_counters import rescale_counters
+from jitir.passes.reuse_loads import reuse_loads
 from jitir.passes.simplify import peephole, simplify
 from jitir.passes.unroll import unroll
 from jitir.passes.unswitch import unswitch
@@ -47,6 +50,7 @@ __all__ = [
     "lower_headers",
     "lower_sends",
     "merge_contexts",
+    "narrow",
     "optimize",
     "optimize_headers",
     "order_sums",
@@ -56,7 +60,9 @@ __all__ = [
     "propagate_shapes",
     "raise_headers",
     "rematerialize",
+    "remove_dead_accesses",
     "rescale_counters",
+    "reuse_loads",
     "shape_masks",
     "simplify",
     "strength_reduce",

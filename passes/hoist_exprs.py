@@ -42,7 +42,7 @@ def hoist_exprs(kernel: Kernel, context: Context) -> Kernel:
     before, draft = context.measure(kernel), context.draft()
     algebra = before.outline.algebra(unpack=False)
     ordered = draft.stage(order_sums.name, SumOrderer(before.outline, algebra).run())
-    placed = place_lets(Outline(ordered, before.outline), before.limit, draft, inlined=algebra.inlined_lets())
+    placed = place_lets(before.outline.rewritten(ordered), before.limit, draft, inlined=algebra.inlined_lets())
     return context.keep_if_better(before, [(placed.result, draft)])
 
 

@@ -56,17 +56,16 @@ def strength_reduce(kernel: Kernel, context: Context) -> Kernel:
 def _headers_only(before: Measured, context: Context, reuse: bool, carry: bool) -> Kernel:
     draft = context.draft()
     kernel, algebra = raised(before.outline, draft, unpack=False)
-    headers = HeaderPlan(Outline(draft.stage(raise_headers.name, kernel), before.outline), algebra, reuse, carry)
-    found = lowered_with_lets(headers, before.outline, before.limit, draft)
+    headers = HeaderPlan(before.outline.rewritten(draft.stage(raise_headers.name, kernel)), algebra, reuse, carry)
+    found = lowered_with_lets(headers, before.limit, draft)
     return context.keep_if_better(before, [(placed.result, each) for placed, each in found])
 
 
 def _attempts(outline: Outline, limit: int, draft: Context, max_size: float = inf) -> list[tuple[Placement, Context]]:
     kernel, algebra = raised(outline, draft, fuse=True)
-    shaped = Outline(draft.stage(raise_headers.name, kernel), outline)
-    kernel = draft.stage(shape_masks.name, MaskShaper(shaped, algebra).run())
-    shaped = shaped if kernel is shaped.kernel else Outline(kernel, outline)
-    return list(lowered_with_lets(HeaderPlan(shaped, algebra), outline, limit, draft, max_size))
+    outline = outline.rewritten(draft.stage(raise_headers.name, kernel))
+    outline = outline.rewritten(draft.stage(shape_masks.name, MaskShaper(outline, algebra).run()))
+    return list(lowered_with_lets(HeaderPlan(outline, algebra), limit, draft, max_size))
 
 
 def _unrolled_attempts(before: Measured, context: Context, max_size: float) -> Iterator[Attempt]:

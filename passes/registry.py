@@ -11,6 +11,7 @@ from jitir.errors import UsageError
 from jitir.ir.visitor import Mutator
 from jitir.passes.base import Pass
 from jitir.passes.cse import cse, licm, rematerialize
+from jitir.passes.dead_accesses import remove_dead_accesses
 from jitir.passes.distribute_loops import distribute_loops
 from jitir.passes.headers.lowering import lower_headers
 from jitir.passes.headers.raising import raise_headers
@@ -20,9 +21,11 @@ from jitir.passes.legalize import legalize
 from jitir.passes.lower_contracts import lower_contracts
 from jitir.passes.lower_sends import lower_sends
 from jitir.passes.merge_contexts import merge_contexts
+from jitir.passes.narrow import narrow
 from jitir.passes.plan import optimize_headers, plan, strength_reduce
 from jitir.passes.propagate_shapes import propagate_shapes
 from jitir.passes.rescale_counters import rescale_counters
+from jitir.passes.reuse_loads import reuse_loads
 from jitir.passes.simplify import peephole, simplify
 from jitir.passes.unroll import unroll
 from jitir.passes.unswitch import unswitch
@@ -47,6 +50,9 @@ PASSES: dict[str, Pass] = {
         optimize_headers,
         unroll,
         unswitch,
+        narrow,
+        remove_dead_accesses,
+        reuse_loads,
         order_sums,
         raise_headers,
         shape_masks,

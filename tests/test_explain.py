@@ -47,11 +47,11 @@ def test_decisions_have_figures_and_refusals_have_reasons(contest, cli):
     assert refusal["reason"] in cli("explain", contest, "--passes", "hoist-exprs")[1]
 
 
-@pytest.mark.parametrize(("steering", "name"), [("pins", "cheap"), ("forbids", "dear")])
-def test_steering_changes_the_choice_and_shows_its_cost(steering, name):
+@pytest.mark.parametrize(("steering", "name", "taken"), [("pins", "cheap", "cheap"), ("forbids", "dear", "t5185")])
+def test_steering_changes_the_choice_and_shows_its_cost(steering, name, taken):
     before = j.parse(CONTEST)
     report = explain(before, "hoist-exprs", **{steering: name})
-    assert (hoisted(report.baseline), hoisted(report)) == (["dear"], ["cheap"])
+    assert (hoisted(report.baseline), hoisted(report)) == (["dear"], [taken])
     assert report.outcomes == {name: "obeyed"}
     assert report.cost == j.overhead(report.kernel) - j.overhead(optimize(before, "hoist-exprs")) > 0
     assert f"(+{report.cost:.0f})" in str(report)

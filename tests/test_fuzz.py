@@ -9,8 +9,9 @@ import pytest
 from helpers import CONV, ROOT, kernel
 
 import jitir as j
+from jitir.generate import extensions
 from jitir.passes import Pass
-from jitir.testing import check_pass, extend, extensions
+from jitir.testing import check_pass, extend
 from jitir.tools.fuzz.campaign import Campaign
 from jitir.tools.fuzz.cases import read_case, steps_of
 

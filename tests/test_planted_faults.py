@@ -1,7 +1,7 @@
 """The fuzzer against passes that are known to be wrong."""
 
 import pytest
-from planted import FAULTS
+from planted import FAULTS, variants
 from planted.hoisting import SOUND
 from planted.search import CASES, first_finding
 
@@ -32,6 +32,6 @@ def assert_never_proved(case, name):
     assert proof.verdict is Verdict.REFUTED or (is_about_floats and proof.verdict is Verdict.UNKNOWN), name
 
 
-@pytest.mark.parametrize("sound", SOUND, ids=lambda each: each.name)
+@pytest.mark.parametrize("sound", [*SOUND, variants.SOUND], ids=lambda each: each.name)
 def test_the_same_passes_without_a_fault_give_no_finding(sound):
     check_pass(sound, cases=100)

@@ -192,7 +192,9 @@ def test_other_ways_to_the_same_events_are_proved(name):
 
 
 def test_a_call_with_a_meaning_must_keep_its_types_and_extents(monkeypatch):
-    monkeypatch.setitem(intrinsics._INTRINSICS, "known", j.Intrinsic("known", run=lambda thread, *args: None))
+    monkeypatch.setitem(
+        intrinsics._REGISTERED, (j.Intrinsic, "known"), j.Intrinsic("known", run=lambda thread, *args: None)
+    )
     view = "param a.f32[9]\nview v.f32 = a[0] sizes ({})\nknown(v)"
     assert not verdict("known(n)", "known(s64(n))")
     assert not verdict(view.format(4), view.format(5), head="")

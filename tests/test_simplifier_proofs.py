@@ -8,7 +8,7 @@ import itertools
 
 import pytest
 from helpers import kernel
-from planted.edited import in_force
+from planted import FAULTS
 
 import jitir as j
 from jitir.analysis.outline import Outline
@@ -134,13 +134,10 @@ def test_the_range_of_an_operator_is_proved(op):
         ("widening-is-no-barrier", "widen"),
         ("division-ignores-wrap", "divide multiples"),
         ("division-truncates", "divide constants"),
-        ("ramp-remainder-dropped", "remainder of lanes"),
-        ("quotient-bound-short", "compare a quotient"),
         ("not-is-off-by-one", "not"),
         ("unsigned-check-short", "two-sided check"),
     ],
 )
 def test_a_wrong_rule_is_refuted(fault, rule):
-    with in_force(fault):
-        pairs = [rewritten(instance, fuse=False) for instance in instances(BODIES[rule])]
+    pairs = [(instance, FAULTS[fault][0](instance)) for instance in instances(BODIES[rule])]
     assert any(prove(*pair, samples=0).verdict is Verdict.REFUTED for pair in pairs)

@@ -11,9 +11,8 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from jitir.errors import JitirError
-from jitir.tools.commands import COMMANDS
+from jitir.tools.commands import BAD_INPUT, COMMANDS
 
-BAD_INPUT = 2
 _CRASHED, _INTERRUPTED, _PIPE_CLOSED = 4, 130, 141
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import attrs
 
 from jitir.analysis.outline import Outline, Place
-from jitir.analysis.registers import scopes
+from jitir.analysis.registers import Scope, scopes
 from jitir.ir.stmt import Alloc
 
 
@@ -17,13 +17,13 @@ class _Open:
 
 
 class AllocNesting:
-    def __init__(self, outline: Outline) -> None:
+    def __init__(self, outline: Outline, held: list[Scope] | None = None) -> None:
         self._innermost: dict[Place, _Open] = {}
         if outline.kernel.target.register_model != "scopes" or not any(
             isinstance(place.stmt, Alloc) for place in outline.places
         ):
             return
-        ends = {s.place: s.end for s in scopes(outline) if s.size and isinstance(s.place.stmt, Alloc)}
+        ends = {s.place: s.end for s in held or scopes(outline) if s.size and isinstance(s.place.stmt, Alloc)}
         for block in dict.fromkeys(place.block for place in ends):
             scope: _Open | None = None
             for place in block.places:

@@ -80,6 +80,14 @@ class Outline:
         self.places: list[Place] = []
         self.root = self._block(Block(kernel.body, None, 1.0, True))
 
+    def rewritten(self, kernel: Kernel) -> Outline:
+        """The outline of a rewrite that defines no new symbol which holds data. It shares what is known of data."""
+        if kernel is self.kernel:
+            return self
+        outline = Outline(kernel, self)
+        outline.data, outline.costs = self.data, self.costs
+        return outline
+
     @cached_property
     def data(self) -> DataFlow:
         return DataFlow([(place.stmt, place.exprs) for place in self.places])

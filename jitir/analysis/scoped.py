@@ -7,7 +7,7 @@ from collections import defaultdict
 from itertools import chain
 
 from jitir.analysis.outline import Block, Outline, Place
-from jitir.ir.expr import Expr, Var
+from jitir.ir.expr import LOADS, Expr, Var
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import If, Let, Seq, Stmt
 from jitir.ir.visitor import Mutator
@@ -51,9 +51,12 @@ class ScopedMutator(Mutator):
         self._appended[block] += stmts
 
     def bind(self, value: Expr, name: str, block: Block | None = None) -> Var:
-        """A variable with this value, whose let is in a block around the current statement, by default its own."""
+        """A variable with this value, whose let is in a block around the current statement, by default its own.
+
+        Equal values share one let in a block, unless they read memory.
+        """
         block = block or self.place.block
-        if (value, block) not in self._bound:
+        if (value, block) not in self._bound or value.summary & LOADS:
             let, place = Let(Var(name, value.type), value, **self.place.stmt.origin), self.place.within(block)
             self.insert_before(place, let)
             self.outline.ranges.define(let)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from jitir.backends import products  # noqa: F401 - It gives jitir's own calls their code.
+from jitir.backends import math, products  # noqa: F401 - They give jitir's own calls their code.
 from jitir.backends.calls import CallSite
 from jitir.backends.expressions import Expressions
 from jitir.backends.layout import WIDEST, Layout

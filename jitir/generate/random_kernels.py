@@ -8,13 +8,13 @@ from typing import Any
 
 from jitir.analysis.registers import peak_bytes
 from jitir.generate.random_exprs import FEATURES, Choose, ExprMaker
-from jitir.ir.expr import LOADS, Buffer, Cast, Dim, Expr, Imm, Load, Ptr, Space, Var, cast
+from jitir.ir.expr import LOADS, Buffer, Cast, Dim, Expr, Header, Imm, Load, Ptr, Space, Var, cast
 from jitir.ir.kernel import Kernel, Param
 from jitir.ir.make import broadcast, group_id, select, thread_id
 from jitir.ir.message import lanes_message, message_named
 from jitir.ir.ops import packed_type
-from jitir.ir.stmt import Alloc, Call, For, If, Let, Send, Seq, Stmt, StmtGroup, Store, Switch, View
-from jitir.ir.target import Target, Xe2, XeHPC, XeHPG
+from jitir.ir.stmt import Alloc, Call, For, If, Let, Send, Seq, Stmt, StmtGroup, Store, Switch, View, While
+from jitir.ir.target import OPTIONAL_FORMS, Target, Xe2, XeHPC, XeHPG
 from jitir.ir.types import f32, s8, s32, s64, u8, u16, u32, u64
 
 StatementMaker = Callable[["KernelMaker"], Iterable[Stmt]]
@@ -32,6 +32,7 @@ _INPUTS = (
     (u8, None),
     (s32, (2, 2)),
 )
+_PLAIN = Target("Plain", 32, lacks=OPTIONAL_FORMS, register_model="liveness")
 _MAX_DEPTH = 3
 _DATA_BYTES = 128
 _TABLE_ITEMS = 4
@@ -40,7 +41,7 @@ _SPARE_REGISTERS = (100, 0, -1, 1, -1, 0, -1, 100, -1, 4, -1)  # Beside those th
 
 def random_target(choose: Choose, kernel: Kernel) -> Target:
     """A machine whose budget is roomy for the kernel, or tight, or just too small."""
-    target = (Xe2, XeHPG, XeHPC)[choose(3)]
+    target = (Xe2, XeHPG, XeHPC, Xe2, XeHPG, XeHPC, _PLAIN)[choose(7)]
     needed = -(-peak_bytes(kernel.with_target(target)) // target.grf_bytes)
     return target.overridden(regs=target.reserved + max(needed + _SPARE_REGISTERS[choose(len(_SPARE_REGISTERS))], 0))
 
@@ -350,6 +351,53 @@ class KernelMaker(ExprMaker):
             self.loops -= 1
             return [For(counter, init, bound, self.pick((1, 1, 2, 3)), body)]
 
+    def while_loop(self) -> list[Stmt]:
+        """It counts down in a buffer that nothing else writes, so it ends."""
+        buffer = Buffer(self.name("left"), 4)
+        left, start = Load(s32, buffer), cast(s32, self.leaf()) % 4
+        cond = left > 0 if self.chance(2) else (left > 0) & self.mask(1, 0)
+        with self.scope():
+            self.values += [left] * 2
+            self.loops += 1
+            body = [*self.block(), Store(buffer, 0, left - 1)]
+            self.loops -= 1
+        return [Alloc(buffer), Store(buffer, 0, start), While(cond, body)]
+
+    def scaled_loop(self) -> list[Stmt]:
+        """Its counter is only ever multiplied."""
+        counter, by = Var(self.name("i"), s32), self.pick((4, 3, 64))
+        uses = [Call("use", [counter * by]), Call("use", [cast(s32, self.leaf()) + counter * (by * self.choose(3))])]
+        return [For(counter, self.pick((0, -2, 1)), self.pick((3, 5)), self.pick((1, 2)), uses)]
+
+    def computed_header(self) -> list[Stmt]:
+        header = Header(self.name("h"), [cast(u64, self.address())])
+        return [Send(message_named("load.owordx4"), self.src, header, self.data, self.optional_mask(1))]
+
+    def wide_sum(self) -> list[Stmt]:
+        """64-bit arithmetic on values that may or may not fit 32 bits."""
+        wide = self.pick((s64, s64, u64))
+        a, b = (cast(wide, cast(s32, self.leaf()) % self.pick((100, 70000, 7)) - self.choose(2)) for _ in "ab")
+        value = a * self.pick((3, 40000)) + b * a
+        let = Let(Var(self.name("wide"), wide), self.pick((value, value / 5, value >> 3, value - 9)))
+        self.values.append(let.var)
+        return [let, Call("use", [let.var * 3, let.var < 50])]
+
+    def repeated_accesses(self) -> list[Stmt]:
+        """Loads and stores of a few places, so that some repeat or replace others."""
+        stmts: list[Stmt] = []
+        index, usual = cast(s32, self.leaf()) % 2 * 4, self.pick((self.table, self.slm))
+        for _ in range(4 + self.choose(5)):
+            buffer = self.pick((*[usual] * 5, self.slm, self.out))
+            offset, data = self.pick((index, index, index + 4, Imm(4))), Ptr(self.data, 4 * self.choose(3))
+            load, kind = Load(s32, buffer, offset), self.choose(7)
+            if kind < 3:
+                stmts.append(Store(*((self.data, data.offset, load + 1) if kind else (buffer, offset, load * 2))))
+            elif kind < 5:
+                stmts.append(Store(buffer, offset, cast(s32, self.leaf()), mask=self.optional_mask(1)))
+            else:
+                stmts.append(Send(lanes_message(self.pick(("load", "load", "store")), s32), buffer, offset, data))
+        return [*stmts, Store(self.out, 16, Load(s32, self.data, 4 * self.choose(3)))]
+
     def guarded_loop(self) -> list[Stmt]:
         return self.loop(guarded=True) if "loops" in self.features and self.depth < _MAX_DEPTH else self.store()
 
@@ -461,6 +509,7 @@ _FLAT: list[tuple[str | None, StatementMaker]] = [
     ("memory", KernelMaker.stale_load),
     ("memory", KernelMaker.own_send),
     ("floats", KernelMaker.float_store),
+    ("headers", KernelMaker.computed_header),
 ]
 _NESTED: list[tuple[str, StatementMaker]] = [
     ("loops", KernelMaker.loop),
@@ -471,4 +520,5 @@ _NESTED: list[tuple[str, StatementMaker]] = [
     ("groups", KernelMaker.group),
     ("branches", KernelMaker.branch),
     ("streams", KernelMaker.stream),
+    ("loops", KernelMaker.while_loop),
 ]

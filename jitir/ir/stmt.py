@@ -384,9 +384,12 @@ class Send(Stmt):
     mask: Expr | None = None
     extra: tuple[Expr | None, ...] = attrs.field(default=(), converter=as_optional_operands)
     suffix: str = ""
+    exprs: tuple[Expr, ...] = attrs.field(init=False, eq=False)
 
     def __attrs_post_init__(self) -> None:
         own, name = self.message.type, self.message.name
+        operands = self.memory, self.address, self.data, self.mask, *self.extra
+        object.__setattr__(self, "exprs", tuple([operand for operand in operands if operand is not None]))
         _check_mask(self.mask, own.lanes if own else None)
         _check_suffix(self.suffix)
         if buffer_of(as_expr(self.memory)).space is Space.REGISTER:
@@ -423,10 +426,6 @@ class Send(Stmt):
             return u32.x(HEADER_2D_BYTES // u32.size)
         return (u64 if self.slot_bytes == u64.size else s32 if self.message.type else u32).x(self.message.slots)
 
-    @property
-    def exprs(self) -> tuple[Expr, ...]:
-        return tuple([e for e in (self.memory, self.address, self.data, self.mask, *self.extra) if e is not None])
-
     def with_exprs(self, exprs: Sequence[Expr]) -> Self:
         old = self.memory, self.address, self.data, self.mask, *self.extra
         new: Any = _refilled(old, iter(exprs))
@@ -462,18 +461,16 @@ class Call(Stmt):
     name: str
     args: tuple[Expr | None, ...] = attrs.field(default=(), converter=as_optional_operands)
     suffix: str = ""
+    exprs: tuple[Expr, ...] = attrs.field(init=False, eq=False)
 
     def __attrs_post_init__(self) -> None:
+        args = self.args
+        object.__setattr__(self, "exprs", tuple([arg for arg in args if arg is not None]) if None in args else args)
         _check_call_name(self.name, self.suffix)
         if Header in map(type, self.args):
             raise IRTypeError(f"only a send takes a header, and {self.name} is a call")
         if check := intrinsic_named(self.name).check:
             check(self.args)
-
-    @property
-    def exprs(self) -> tuple[Expr, ...]:
-        args: tuple[Any, ...] = self.args
-        return tuple([arg for arg in args if arg is not None]) if None in args else args
 
     def with_exprs(self, exprs: Sequence[Expr]) -> Self:
         args = tuple(exprs) if len(exprs) == len(self.args) else _refilled(self.args, iter(exprs))

@@ -84,7 +84,8 @@ def violations(kernel: Kernel | Outline) -> list[Violation]:
     outline = kernel if isinstance(kernel, Outline) else Outline(kernel)
     rules, found, seen = Rules(outline), dict[str, Stmt](), set[Expr]()
     for place in outline.places:
-        stmt, pending = place.stmt, list(operands_of(place.stmt))
+        stmt = place.stmt
+        pending = [e for e in (place.exprs[2:] if stmt.__class__ is Store else place.exprs) if e.type is not ptr]
         for node in pending:
             if node.children and node not in seen:
                 seen.add(node)

@@ -21,11 +21,10 @@ class DataFlow:
         self.suspect = FLOATS | LOADS  # An expression with none of these bits in its summary is not data.
         self._users: dict[Expr, list[Expr]] = {}  # The nodes and symbols that are data if this one is.
         sources: list[Expr] = []
-        maybe, lets = self.suspect, list[Let]()
+        maybe, lets, named = self.suspect, list[Let](), set[Expr | None]()
         for stmt, exprs in stmts:
-            if isinstance(stmt, Call | Send):
-                named = exprs if isinstance(stmt, Call) else (stmt.data, *stmt.extra)
-                sources += [buffer_of(expr) for expr in named if expr is not None and expr.type is ptr]
+            if isinstance(stmt, (Call, Send)):
+                named.update(exprs if isinstance(stmt, Call) else (stmt.data, *stmt.extra))
             elif isinstance(stmt, Store):
                 sources += [stmt.buffer] * (stmt.type.is_float or stmt.type.bits < 8)
                 self._link(exprs[1:], stmt.buffer, maybe, sources)
@@ -33,7 +32,7 @@ class DataFlow:
                 self._link(exprs, stmt.var, maybe, sources)
                 lets.append(stmt)
                 maybe |= stmt.var.summary & SYMBOLS
-        self._spread(sources)
+        self._spread(sources + [buffer_of(expr) for expr in named if expr is not None and expr.type is ptr])
         for let in lets:
             self._pinned[let.var] = self.is_pinned(let.value)
 

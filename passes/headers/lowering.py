@@ -58,8 +58,8 @@ class HeaderPlan:
         self._options: dict[Candidate, Option] = {}
         sends = [request for request in self.requests.values() if request.fields]
         self._own = {send: header_bytes(send.fields[-1].end, target) for send in sends}
-        self._nesting = AllocNesting(outline)
-        self._held = pressure(scopes(outline), len(outline.places))
+        held = scopes(outline)
+        self._nesting, self._held = AllocNesting(outline, held), pressure(held, len(outline.places))
         for send, size in self._own.items():
             self._held[send.at] += size
         in_flight = sends_in_flight(outline.root, self.requests, algebra.data)
@@ -121,7 +121,7 @@ class HeaderPlan:
 
 
 def lowered_with_lets(
-    plan: HeaderPlan, source: Outline, limit: int, context: Context, max_size: float = inf
+    plan: HeaderPlan, limit: int, context: Context, max_size: float = inf
 ) -> Iterator[tuple[Placement, Context]]:
     """Which lets are wanted is known only once the headers are written. So headers choose first. If lets are then
     refused, both go to one budget, and the kernel is lowered again with the headers that won."""
@@ -131,7 +131,7 @@ def lowered_with_lets(
         kernel = draft.stage(lower_headers.name, plan.lowered(limit - reserve, draft, lets))
         if plan.carry:
             kernel = draft.stage(rescale_counters.name, rescaled(kernel, draft))
-        lowered = Outline(kernel, source)
+        lowered = plan.outline.rewritten(kernel)
         placed = place_lets(lowered, limit, draft, inlined=plan.algebra.inlined_lets())
         yield placed, draft
         if not plan.has_choices:

@@ -3,7 +3,7 @@
 Run `python -m planted` in tests/ for the time that the fuzzer takes to find each.
 """
 
-from planted import edited, hoisting, stores
+from planted import hoisting, stores, variants
 
 # Each name leads to the faulty pass and to the kind of its finding.
-FAULTS = hoisting.FAULTS | edited.FAULTS | stores.FAULTS
+FAULTS = hoisting.FAULTS | stores.FAULTS | variants.FAULTS

@@ -159,6 +159,8 @@ def hoisting(hoister, fault=None):
     """It hoists everything, and if that is over the budget it tries again within the bytes that are free."""
 
     def rewrite(kernel, context):
+        if hoister is MaskHoister and "packed-mask" in kernel.target.lacks:
+            return kernel
         peak = j.peak_bytes(kernel)
         limit = max(kernel.target.budget, peak)
         result = hoister(fault, math.inf).mutate(kernel)

@@ -1,5 +1,6 @@
 """One module per command, each with `add_arguments(parser)` and `run(args)`, which returns the exit status."""
 
+BAD_INPUT = 2  # An exit status.
 COMMANDS = {
     "opt": "optimise a kernel",
     "check": "compare what two kernels do, on sampled inputs",

@@ -46,6 +46,10 @@ def run(args: argparse.Namespace) -> int:
     load_user_code(args)
     pipeline = as_pipeline(args.passes)
     before = latest = for_style(load_module(args.file, args), args.emit)
+    if any(each.equivalence == "results" for each in pipeline):
+        if args.prove:
+            raise UsageError("a proof compares events, and one of these passes keeps only results: use --check")
+        args.compare = "results"
     needs_host = False  # A pass has used what the host passes, so a kernel alone may rightly differ.
 
     def after_each(each: Pass, module: Module, seconds: float) -> None:

@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import Any
 
 from jitir.errors import UsageError
-from jitir.tools.cli import BAD_INPUT
+from jitir.tools.commands import BAD_INPUT
 from jitir.tools.options import (
     add_input_options,
     add_pass_options,

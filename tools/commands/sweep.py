@@ -8,7 +8,7 @@ import sys
 
 from jitir.errors import UsageError
 from jitir.limits import MAX_REGS
-from jitir.tools.cli import BAD_INPUT
+from jitir.tools.commands import BAD_INPUT
 from jitir.tools.options import add_input_options, load_user_code, pass_options
 from jitir.tools.output import check_destination, write_output
 from jitir.tools.parallel import add_parallel_options, open_executor

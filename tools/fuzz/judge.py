@@ -8,6 +8,7 @@ import traceback
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import attrs
@@ -20,6 +21,7 @@ from jitir.interp.samples import Sample
 from jitir.ir.compare import same
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.verify import verify
+from jitir.machine.forms import lacking_forms
 from jitir.passes import Context
 from jitir.prover.proof import Verdict, prove
 from jitir.tools.fuzz.cases import Case, Step
@@ -141,18 +143,19 @@ class Judge:
             if len(pairs) < len(before.kernels) or not same(Module((), before.host), Module((), after.host)):
                 return Finding("behaviour", name, "module", "a kernel is gone or the host changed; it needs a compare")
             for old, new in pairs:
-                if finding := self._other_behaviour(name, old, new, case, tally):
+                if finding := self._other_behaviour(step, old, new, case, tally):
                     return finding
         return next(filter(None, (_broken_limit(step, old, new) for old, new in pairs)), None)
 
-    def _other_behaviour(self, culprit: str, old: Kernel, new: Kernel, case: Case, tally: Tally) -> Finding | None:
+    def _other_behaviour(self, step: Step, old: Kernel, new: Kernel, case: Case, tally: Tally) -> Finding | None:
+        culprit, compare = step.spelling, step.run.equivalence
         if (old.grid and not new.grid) or old.threads != new.threads:
             return Finding("behaviour", culprit, "launch", "the kernel has lost its threads or its grid")
         if [param.symbol.name for param in old.params] != [param.symbol.name for param in new.params]:
             return Finding("behaviour", culprit, "parameters", "the kernel takes other parameters, or in another order")
-        outcome = self._compared(old, new, case)
+        outcome = self._compared(old, new, case, compare)
         difference, inputs = outcome.difference, outcome.sample
-        if not difference and outcome.compared + outcome.truncated and self.proof_seconds:
+        if not difference and outcome.compared + outcome.truncated and self.proof_seconds and compare == "events":
             proof = prove(old, new, seconds=self.proof_seconds, samples=0)
             tally.verdicts[proof.verdict.value] += 1
             if proof.verdict is Verdict.REFUTED:
@@ -163,14 +166,15 @@ class Judge:
         tally.uncompared += not outcome.compared + outcome.truncated
         return None
 
-    def _compared(self, old: Kernel, new: Kernel, case: Case) -> CheckResult:
+    def _compared(self, old: Kernel, new: Kernel, case: Case, compare: str) -> CheckResult:
+        compared = partial(check, old, new, compare=compare, max_steps=self.max_steps)
         if case.inputs:
             with suppress(UsageError):  # The kernel has been edited, and these are no longer its inputs.
-                if (outcome := check(old, new, inputs=[case.inputs], max_steps=self.max_steps)).difference:
+                if (outcome := compared(inputs=[case.inputs])).difference:
                     return outcome
-        outcome = check(old, new, seed=case.seed, count=self.samples, max_steps=self.max_steps)
+        outcome = compared(seed=case.seed, count=self.samples)
         if outcome.outlasted and outcome.sample is not None:  # It may only be slower, as an emulated division is.
-            return check(old, new, inputs=[outcome.sample], max_steps=self.max_steps * _PATIENCE)
+            return compared(inputs=[outcome.sample], max_steps=self.max_steps * _PATIENCE)
         return outcome
 
 
@@ -179,6 +183,8 @@ def _broken_limit(step: Step, old: Kernel, new: Kernel) -> Finding | None:
         return None
     if new.target != old.target:
         return Finding("budget", step.spelling, "target", "the kernel has another target")
+    if lacking := sorted(set(lacking_forms(new)) - set(lacking_forms(old))):
+        return Finding("invalid", step.spelling, "form", f"it brought in {lacking[0]}, which the target lacks")
     was, now, budget = Measured(old), Measured(new), old.target.budget
     if step.run.keeps_budget and now.peak > budget and now.peak > was.peak:
         message = f"the peak went from {was.peak} to {now.peak} bytes, and the budget is {budget}"

@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from jitir.analysis.liveness import live_pressure, live_ranges
 from jitir.analysis.measure import Measured
-from jitir.analysis.registers import live_pressure, live_ranges
 from jitir.errors import JitirError, Location, ParseError
 from jitir.files import FilePath, stages, to_lines
 from jitir.ir.expr import Buffer
