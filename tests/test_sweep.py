@@ -58,6 +58,28 @@ def test_each_row_has_the_figures_of_optimize():
     assert f"{second.overhead - first.overhead:+.0f}" in str(result).splitlines()[4].split()
 
 
+def test_an_option_is_varied_for_the_pipelines_that_take_it(cli):
+    assert (
+        cli("sweep", CONV, "--vary", "growth=1:2,4.5", "--passes", "plan", "--passes", "cse", "--csv", "a.csv")[0] == 0
+    )
+    rows = rows_of("a.csv")
+    assert [(row["pipeline"], row["setting"], row["regs"]) for row in rows] == [
+        *(("plan", f"growth={growth}", "128") for growth in (1, 2, 4.5)),
+        ("cse", "", "128"),
+    ]
+    costs = [j.overhead(optimize(j.read(CONV), "plan", growth=growth)) for growth in (1, 2, 4.5)]
+    assert [float(row["overhead"]) for row in rows[:3]] == pytest.approx(costs)
+    assert costs[0] > costs[2]
+
+
+def test_the_plot_of_settings_has_registers_against_cost():
+    pytest.importorskip("matplotlib")
+    result = sweep(CONV, vary={"growth": [1, 4]})
+    trade, _ = plot(result).axes
+    assert trade.lines[1].get_xydata().tolist() == [[row.regs_needed, row.overhead] for row in result.rows]
+    assert [text.get_text() for text in trade.texts] == ["growth=1", "growth=4"]
+
+
 def test_a_budget_that_cannot_be_met_is_marked(cli):
     status, out, _ = cli("sweep", CONV, "--regs", "8,20:21:1", "--passes", "none", "--csv", "a.csv")
     assert status == 0
@@ -100,6 +122,10 @@ def test_a_pass_that_fails_costs_only_its_row():
         (["--plot", "a.txt"], "ends in .png"),
         (["--passes", "nothing"], "nothing"),
         (["--option", "executor=1"], "none of these passes has an option executor"),
+        (["--vary", "executor=1,2"], "none of these passes has an option executor"),
+        (["--vary", "growth"], "--vary takes"),
+        (["--vary", "growth=4:1"], "--vary takes"),
+        (["--vary", "growth=1,2", "--option", "growth=3"], "both fixed and varied"),
         (["--target", "Xe9"], "unknown target"),
         ([], "absent.jir"),
     ],

@@ -18,6 +18,7 @@ from jitir.tools.report.pipelines import known_options
 from jitir.tools.report.plot import plot_format
 
 _RANGE = re.compile(r"([0-9]{1,9})(?::([0-9]{1,9})(?::([0-9]{1,9}))?)?")
+_MOST_VALUES = 10_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,21 +26,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE", help="kernels in either style, or oneDNN logs")
     parser.add_argument(
         "--regs",
-        default=default,
         metavar="FIRST:LAST:STEP",
-        help=f"registers per thread, with both ends; or a list such as 128,256 (default: {default})",
+        help=f"registers per thread, with both ends; or a list such as 128,256 (default: {default}, "
+        "or with --vary the file's)",
     )
     parser.add_argument("--csv", metavar="OUT", help="also write the rows as CSV")
     parser.add_argument("--plot", metavar="OUT.png", help="also draw them, as .png, .svg or .pdf")
     group = parser.add_argument_group("passes")
     group.add_argument("--passes", action="append", metavar="A,B", help="a pipeline; repeat it to compare several")
     group.add_argument("--option", action="append", default=[], metavar="KEY=VALUE", help="an option of a pass")
+    group.add_argument(
+        "--vary",
+        action="append",
+        default=[],
+        metavar="KEY=VALUES",
+        help="try an option of a pass at each value: a list such as 1,2,4, or whole numbers as FIRST:LAST[:STEP]",
+    )
     add_parallel_options(parser)
     add_input_options(parser, regs=False)
 
 
 def run(args: argparse.Namespace) -> int:
-    budgets = [count for part in args.regs.split(",") for count in _counts(part.strip())]
+    budgets = None if args.regs is None else [count for part in args.regs.split(",") for count in _counts(part.strip())]
+    vary = _varied(args.vary)
     check_destination(args.csv, args.files)
     if args.plot is not None:
         plot_format(args.plot)
@@ -53,6 +62,7 @@ def run(args: argparse.Namespace) -> int:
                 args.files,
                 budgets,
                 pipelines,
+                vary=vary,
                 executor=executor,
                 progress=True,
                 imports=args.imports,
@@ -74,6 +84,26 @@ def _counts(text: str) -> range:
         if 1 <= first <= last <= MAX_REGS and step:
             return range(first, last + 1, step)
     raise UsageError(f"--regs takes N or a rising FIRST:LAST:STEP, each from 1 to {MAX_REGS}; got {text!r}")
+
+
+def _varied(texts: list[str]) -> dict[str, list[str]]:
+    """The values stay text, which each pass reads in its own way."""
+    varied: dict[str, list[str]] = {}
+    for text in texts:
+        key, _, listed = text.partition("=")
+        for part in map(str.strip, listed.split(",")):
+            values = [part] * bool(part)
+            if match := _RANGE.fullmatch(part):
+                first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
+                values = (
+                    list(map(str, range(first, last + 1, step))) if last - first < step * _MOST_VALUES and step else []
+                )
+            if not values:
+                raise UsageError(
+                    f"--vary takes KEY=A,B or a rising KEY=FIRST:LAST[:STEP] of at most {_MOST_VALUES}; got {text!r}"
+                )
+            varied.setdefault(key, []).extend(values)
+    return varied
 
 
 def _report(result: Sweep, args: argparse.Namespace) -> int:

@@ -1,4 +1,4 @@
-"""Optimises kernels at many register budgets."""
+"""Optimises kernels at many register budgets, and at many values of the options of passes."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import csv
 import io
 import os
 import pickle
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import nullcontext
 from importlib import import_module
+from itertools import product
 from typing import Any
 
 import attrs
@@ -35,7 +36,10 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 @attrs.frozen
 class SweepRow:
-    """One kernel, pipeline and budget. A file that cannot be read has one row, with its error as the `note`."""
+    """One kernel, pipeline, setting and budget. A file that cannot be read has one row, with its error as the `note`.
+
+    `setting` has the options that are varied, such as "stages=2 distance=1".
+    """
 
     file: str
     kernel: str = ""
@@ -51,11 +55,12 @@ class SweepRow:
     input_peak_bytes: int | None = None
     input_overhead: float | None = None
     note: str = ""
+    setting: str = ""
 
 
 @attrs.frozen
 class Sweep:
-    """The rows are ordered by input, pipeline and budget, however they were run."""
+    """The rows are ordered by input, pipeline, setting and budget, however they were run."""
 
     rows: list[SweepRow]
 
@@ -94,21 +99,23 @@ def _group_text(rows: list[SweepRow]) -> str:
         return f"{first.file}: not read"
     title = f"{first.file}: " * bool(first.file) + f"{first.kernel} on {first.target}"
     cells: list[list[Cell]] = [
-        ["(input)", None, None, row.input_peak_bytes, row.input_overhead, None, None]
+        ["(input)", None, None, row.input_peak_bytes, None, row.input_overhead, None, None]
         for row in rows
         if row.input_overhead is not None
     ][:1]
     for above, row in zip([None, *rows], rows):
         status = f"{OVER}: {row.note}" if row.status == OVER else row.status
-        figures = (row.regs, row.budget_bytes, row.peak_bytes, row.overhead)
-        cells.append([row.pipeline, *figures, _bought(above, row), status])
-    headings = ["pipeline", ">regs", ">budget B", ">peak B", ">overhead", ">change", "status"]
+        figures = (row.regs, row.budget_bytes, row.peak_bytes, row.regs_needed, row.overhead)
+        cells.append([f"{row.pipeline} {row.setting}".rstrip(), *figures, _bought(above, row), status])
+    headings = ["pipeline", ">regs", ">budget B", ">peak B", ">needs", ">overhead", ">change", "status"]
     return f"{title}\n{Table(headings, cells).text()}"
 
 
 def _bought(above: SweepRow | None, row: SweepRow) -> str:
-    """What the registers that a row adds to the one above it do to the overhead, if both fit."""
+    """What a row's further registers, or its next setting, do to the overhead, if it and the one above fit."""
     if above is None or above.pipeline != row.pipeline or not above.status == row.status == OK:
+        return ""
+    if above.setting != row.setting and above.regs != row.regs:
         return ""
     return change((row.overhead or 0) - (above.overhead or 0))
 
@@ -151,26 +158,45 @@ def _run(task: _Task) -> SweepRow:
     )
 
 
-def _plans(pipelines: str | Iterable[Pipeline], options: dict[str, Any]) -> dict[str, _Plan]:
+def _plans(
+    pipelines: str | Iterable[Pipeline], options: dict[str, Any], vary: Mapping[str, Iterable[Any]]
+) -> dict[tuple[str, str], _Plan]:
+    """Each pipeline at each setting of the varied options that it takes."""
+    choices = {key: list(values) for key, values in vary.items()}
+    for key, values in choices.items():
+        if key in options or not values:
+            raise UsageError(f"the option {key} {'is both fixed and varied' if values else 'has no values to try'}")
+    named, plans = _named(pipelines), {}
+    known_options(named.values(), options | choices)
+    for label, passes in named.items():
+        varied = options_for(passes, choices)
+        for combination in product(*varied.values()):
+            chosen = dict(zip(varied, combination))
+            setting = " ".join(f"{key}={value}" for key, value in chosen.items())
+            plans[label, setting] = _Plan(passes, options_for(passes, options) | chosen)
+    return plans
+
+
+def _named(pipelines: str | Iterable[Pipeline]) -> dict[str, tuple[PassLike, ...]]:
     """Each pipeline by its name. jitir's own passes go by name too, since they do not pickle."""
-    plans: dict[str, _Plan] = {}
+    named: dict[str, tuple[PassLike, ...]] = {}
     for pipeline in [pipelines] if isinstance(pipelines, str) else pipelines:
         items = [name.strip() for name in pipeline.split(",")] if isinstance(pipeline, str) else pipeline
         names = [item if isinstance(item, str) else as_pass(item).name for item in items]
         passes = tuple(name if PASSES.get(name) is item else item for name, item in zip(names, items))
         label = ",".join(names) or "none"
-        if label in plans and plans[label].passes != passes:  # Two functions can have one name.
-            label += f" ({len(plans) + 1})"
-        plans[label] = _Plan(passes, options_for(passes, options))
-    known_options((plan.passes for plan in plans.values()), options)
-    return plans
+        if named.get(label, passes) != passes:  # Two functions can have one name.
+            label += f" ({len(named) + 1})"
+        named[label] = passes
+    return named
 
 
 def sweep(
     inputs: Source | Iterable[Source],
-    regs: Iterable[int] = DEFAULT_REGS,
+    regs: Iterable[int] | None = None,
     pipelines: str | Iterable[Pipeline] = "default",
     *,
+    vary: Mapping[str, Iterable[Any]] | None = None,
     executor: Executor | None = None,
     progress: bool = False,
     imports: Iterable[str] = (),
@@ -182,19 +208,25 @@ def sweep(
 ) -> Sweep:
     """Optimise each input, a path, kernel or module, with each pipeline at each number of registers.
 
-    A failure becomes a row and the rest goes on. Workers import the modules in `imports` first.
-    `kernel` and `after` pick from a file, as in `read`. Other keywords are options of the passes.
+    `vary` gives options of the passes several values, and every combination is run. With it, `regs` defaults to
+    each kernel's own. A failure becomes a row and the rest goes on.
+    Workers import the modules in `imports` first. `kernel` and `after` pick from a file, as in `read`.
+    Other keywords are options of the passes.
     """
     sources = [inputs] if isinstance(inputs, str | os.PathLike | Kernel | Module) else list(inputs)
-    budgets, plans, imports = sorted(set(regs)), _plans(pipelines, options), tuple(imports)
-    if not budgets or not plans:
+    budgets = sorted(set((() if vary else DEFAULT_REGS) if regs is None else regs))
+    plans, imports = _plans(pipelines, options, vary or {}), tuple(imports)
+    if (not budgets and regs is not None) or not plans:
         raise UsageError("a sweep needs at least one budget and one pipeline")
-    for count in budgets[0], budgets[-1]:  # A bad count or target is the caller's error, not one file's.
-        DEFAULT_TARGET.overridden(target, count, reserved=0)
+    for extreme in (
+        min(budgets, default=None),
+        max(budgets, default=None),
+    ):  # A bad count or target is the caller's error, not one file's.
+        DEFAULT_TARGET.overridden(target, extreme, reserved=0)
     for name in imports:
         import_module(name)
     rows: list[SweepRow | None] = []
-    runs_per_kernel = len(budgets) * len(plans)
+    runs_per_kernel = max(len(budgets), 1) * len(plans)
 
     def kernels_of(source: Source) -> Sequence[Kernel]:
         if isinstance(source, Kernel):
@@ -202,7 +234,9 @@ def sweep(
         if not isinstance(source, Module):
             source = read_module(source, kernel, after, target=target)
         # The file's own count of registers must not limit `reserved`.
-        return source.with_target(target, None if reserved is None else max(reserved, 1), reserved).kernels
+        return source.with_target(
+            target, None if reserved is None or not budgets else max(reserved, 1), reserved
+        ).kernels
 
     def tasks() -> Iterator[_Task]:
         for source in sources:
@@ -218,10 +252,10 @@ def sweep(
                 common = SweepRow(
                     file, each.name, each.target.name, input_peak_bytes=given.peak, input_overhead=given.overhead
                 )
-                for name, plan in plans.items():
-                    for count in budgets:
+                for (name, setting), plan in plans.items():
+                    for count in budgets or [each.target.regs]:
                         rows.append(None)
-                        row = attrs.evolve(common, pipeline=name, regs=count)
+                        row = attrs.evolve(common, pipeline=name, setting=setting, regs=count)
                         yield _Task(len(rows) - 1, row, imports, pickled, plan)
 
     try:

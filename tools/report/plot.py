@@ -1,4 +1,4 @@
-"""Draws a sweep: overhead and peak against the budget."""
+"""Draws a sweep: overhead and peak against the budget, or registers against cost for the settings of options."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ _FORMATS = ("png", "svg", "pdf")
 _MOST_NAMED = 10  # Lines. More than this cannot be told apart, so they are coloured by pipeline.
 _MOST_TICKS = 16
 _MARKERS = "o^sDv"
+_REGISTERS = "registers used, reserved ones included"
 _GREY = "#666666"
 _Key = tuple[str, str, str]  # File, kernel and pipeline.
 
@@ -51,6 +52,62 @@ def plot(result: Sweep, path: FilePath | None = None) -> Figure:
     if not series:
         raise UsageError("the sweep has no figures to plot")
     figure = _new_figure()
+    is_varied = any(row.setting for row in result.rows)
+    (_by_setting if is_varied else _by_budget)(figure, series)
+    if path is not None:
+        image = io.BytesIO()
+        figure.savefig(image, format=plot_format(path), dpi=100)
+        write_output(path, image.getvalue())
+    return figure
+
+
+def _by_setting(figure: Figure, series: dict[_Key, list[SweepRow]]) -> None:
+    """One line for each kernel, pipeline and budget, through its settings."""
+    trade, needs = figure.subplots(1, 2)
+    settings = list(dict.fromkeys(row.setting for rows in series.values() for row in rows))
+    budgets = sorted({row.regs or 0 for rows in series.values() for row in rows})
+    lines = [
+        (f"{label}, {regs} registers" if len(budgets) > 1 else label, its)
+        for label, rows in zip(_labels(list(series), by_pipeline=False), series.values())
+        for regs in budgets
+        if (its := [row for row in rows if row.regs == regs])
+    ]
+    legend = {}
+    for number, (label, rows) in enumerate(lines):
+        style, places = _style(number, len(lines) > _MOST_NAMED), [settings.index(row.setting) for row in rows]
+        regs, costs = [row.regs_needed for row in rows], [row.overhead for row in rows]
+        legend[label] = _draw(trade, rows, costs, style, regs)
+        _draw(needs, rows, regs, style, places)
+    _name_points(trade, [row for _, rows in lines for row in rows])
+    if any(row.status == OVER for _, rows in lines for row in rows):
+        legend["over budget: does not fit"] = needs.plot([], [], "x", color=_GREY)[0]
+    trade.set(title="Registers against cost", xlabel=_REGISTERS, ylabel="overhead per thread, estimated")
+    trade.margins(0.15)
+    trade.locator_params("x", integer=True, min_n_ticks=1)
+    needs.set(title="Registers by setting", ylabel=_REGISTERS)
+    needs.locator_params("y", integer=True, min_n_ticks=1)
+    ticks = range(0, len(settings), -(-len(settings) // _MOST_TICKS))
+    needs.set_xticks(ticks, [_plain(settings[at] or "not varied") for at in ticks], rotation=30, ha="right")
+    for axes in trade, needs:
+        axes.grid(alpha=0.25)
+    kernels = list(dict.fromkeys(key[:2] for key in series))
+    figure.suptitle(_plain(f"{len(kernels)} kernels" if len(kernels) > 1 else _kernel_label(*kernels[0])))
+    figure.legend(legend.values(), map(_plain, legend), loc="outside lower center", ncols=3)
+
+
+def _name_points(axes: Axes, rows: list[SweepRow]) -> None:
+    """Points that nearly coincide share one label, which lists them from the top down."""
+    low, high = axes.get_ylim()
+    labels: dict[tuple[int, float], dict[str, None]] = {}
+    for row in sorted(rows, key=lambda row: -(row.overhead or 0)) if len(rows) <= _MOST_TICKS else ():
+        x, y = row.regs_needed or 0, row.overhead or 0
+        near = (point for point in labels if point[0] == x and point[1] - y < (high - low) / 12)
+        labels.setdefault(next(near, (x, y)), {})[row.setting] = None
+    for point, settings in labels.items():
+        axes.annotate(_plain("\n".join(settings)), point, xytext=(6, 6), textcoords="offset points", fontsize=8)
+
+
+def _by_budget(figure: Figure, series: dict[_Key, list[SweepRow]]) -> None:
     overhead, peak = figure.subplots(1, 2, sharex=True)
     kernels = list(dict.fromkeys(key[:2] for key in series))
     relative, crowded = len(kernels) > 1, len(series) > _MOST_NAMED and len(kernels) > 1
@@ -69,11 +126,6 @@ def plot(result: Sweep, path: FilePath | None = None) -> Figure:
     title = f"{len(kernels)} kernels, one line for each kernel and pipeline" if relative else _kernel_label(*kernels[0])
     figure.suptitle(_plain(title))
     figure.legend(legend.values(), map(_plain, legend), loc="outside lower center", ncols=2 if relative else 4)
-    if path is not None:
-        image = io.BytesIO()
-        figure.savefig(image, format=plot_format(path), dpi=100)
-        write_output(path, image.getvalue())
-    return figure
 
 
 def _style(number: int, crowded: bool) -> dict[str, Any]:
@@ -114,9 +166,11 @@ def _plain(text: str) -> str:
     return text.replace("$", r"\$")
 
 
-def _draw(axes: Axes, rows: list[SweepRow], values: list[Any], style: dict[str, Any]) -> Any:
+def _draw(
+    axes: Axes, rows: list[SweepRow], values: list[Any], style: dict[str, Any], at: list[Any] | None = None
+) -> Any:
     """A line through the budgets that are met, and a cross at each one that is not."""
-    regs: list[Any] = [row.regs for row in rows]
+    regs: list[Any] = at or [row.regs for row in rows]
     met = [value if row.status == OK else nan for row, value in zip(rows, values)]
     unmet = [value if row.status == OVER else nan for row, value in zip(rows, values)]
     axes.plot(regs, unmet, "x", color=style["color"], markersize=style["markersize"])
@@ -130,7 +184,7 @@ def _name_axes(overhead: Axes, peak: Axes, budgets: list[int], relative: bool) -
     )
     overhead.set_ylim(bottom=0)
     peak.set_title("Peak (fits on or below the dashed line)")
-    peak.set_ylabel("registers used, reserved ones included")
+    peak.set_ylabel(_REGISTERS)
     peak.locator_params(integer=True)
     for axes in overhead, peak:
         axes.set_xlabel("registers per thread (--regs)")
