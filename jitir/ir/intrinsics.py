@@ -40,7 +40,9 @@ class Function:
     `result_type(types, options)` raises `IRTypeError` for operands that it cannot take.
     `evaluate(values, types, options)` gets one numpy array per operand.
     `code(site)` is as for an `Intrinsic`, and its statements set `site.result`.
-    `expand(args, options)` is an expression that defines it, in place of `evaluate` and `code`.
+    `expand(args, options)` is an expression that defines it, in place of `evaluate` and `code`. Where it
+    returns the call itself, those two apply.
+    `expression(site)` is one lane as a C expression, in place of `code`. It uses each of `site.args` once.
     `range(ranges, options)` bounds an integer result, given the least and greatest value of each operand.
     """
 
@@ -52,6 +54,8 @@ class Function:
     cost: int | Callable[[Options], int] = 8  # Instructions. Passes weigh them when they share or hoist a call.
     expand: Callable[[Sequence[Any], Options], Any] | None = None
     range: Callable[[Sequence[tuple[int, int]], Options], tuple[int, int]] | None = None
+    per_lane: bool = False  # Each lane of its result depends only on the same lane of its operands.
+    expression: Callable[[Any], str] | None = None
 
 
 _Entry = TypeVar("_Entry", Intrinsic, Function)

@@ -20,6 +20,7 @@ class Param:
     An integer lies in `range`, ends included, and is a multiple of `align`; so is a buffer's address.
     `shape` and `strides` count elements, are written in terms of the scalar parameters, and hold
     None for an extent that may be anything. Empty ones promise nothing.
+    No byte of a `restrict` buffer is also in another argument, if the kernel writes to either of the two.
     """
 
     symbol: Symbol
@@ -27,6 +28,7 @@ class Param:
     align: int = 1
     shape: tuple[Expr | None, ...] = attrs.field(default=(), converter=as_optional_operands)
     strides: tuple[Expr | None, ...] = attrs.field(default=(), converter=as_optional_operands)
+    restrict: bool = False
 
     def __attrs_post_init__(self) -> None:
         symbol = self.symbol
@@ -34,6 +36,8 @@ class Param:
             raise IRTypeError(f"{symbol!r} cannot be a parameter")
         if isinstance(symbol, Buffer) and (symbol.space is not Space.GLOBAL or symbol.size):
             raise IRTypeError(f"parameter {symbol.name} must be a global buffer with no size")
+        if self.restrict and not isinstance(symbol, Buffer):
+            raise IRTypeError(f"{symbol.name} is not a buffer, so it cannot be restrict")
         if self.align < 1 or (self.range and not symbol.type.is_int):
             raise IRTypeError(f"{symbol.name} cannot have that range or alignment")
         lo, hi = self.range or (symbol.type.lo, symbol.type.hi)

@@ -13,6 +13,8 @@ from jitir.limits import MAX_REGS
 
 OPTIONAL_FORMS = ("add3", "mad", "packed-mask", "select")
 REGISTER_MODELS = ("scopes", "liveness")
+COMPILERS = ("", "ptxas", "igc")
+_REGISTERS_PER_SM = 1 << 16
 
 
 def _check_price(prices: object, field: attrs.Attribute[int], value: int) -> None:
@@ -59,10 +61,11 @@ class Target:
     reserved: int = 16
     native_int64: bool = True
     onednn: bool = False  # oneDNN's back end is to compile the kernel, so passes keep to its forms.
-    simd: int = 0  # The width at which oneDNN runs the kernel, or 0 if that is not known.
+    simd: int = 0  # The width at which an Intel GPU runs the kernel, or 0 if that is not known.
     lacks: tuple[str, ...] = attrs.field(default=(), converter=_as_forms)  # No pass brings in one of these forms.
     prices: Prices = Prices()
     register_model: str = "scopes"  # With "liveness" a value is freed at its last use, not when scopes nest.
+    compiler: str = ""  # The vendor's compiler that allocates the registers, "ptxas" or "igc", if one does.
 
     def __attrs_post_init__(self) -> None:
         for field in ("grf_bytes", "regs", "reserved"):
@@ -78,25 +81,47 @@ class Target:
             raise UsageError(f"the register model must be {' or '.join(REGISTER_MODELS)}, got {self.register_model!r}")
         if self.simd not in (0, 8, 16, 32):
             raise UsageError(f"simd must be 8, 16 or 32, or 0 if it is not known; got {self.simd}")
+        if self.compiler not in COMPILERS:
+            raise UsageError(f"a target's compiler is ptxas or igc, got {self.compiler!r}")
+        if self.compiler == "igc" and not 0 < self.simd <= self.grf_bytes:
+            raise UsageError(f"{self.name} needs a simd of 8, 16 or 32")
+        if self.compiler == "ptxas" and self.regs > 255:
+            raise UsageError(f"a thread of {self.name} has at most 255 registers, not {self.regs}")
         if not 0 <= self.reserved <= self.regs:
             raise UsageError(f"cannot reserve {self.reserved} of {self.regs} registers")
 
     @property
+    def register_bytes(self) -> int:
+        """The bytes of one thread's values that a register holds. Under Intel's compiler `simd` threads share it."""
+        return self.grf_bytes // self.simd if self.compiler == "igc" else self.grf_bytes
+
+    def regs_for(self, threads: int) -> int:
+        """`regs`, or fewer where a group of so many threads could not be launched with them."""
+        if self.compiler != "ptxas":
+            return self.regs
+        # An SM has four register files, and gives a thread its registers in eights.
+        return min(self.regs, _REGISTERS_PER_SM // (-(-threads // 128) * 128) // 8 * 8)
+
+    @property
     def budget(self) -> int:
         """The bytes that lets and allocs may hold at once."""
-        return (self.regs - self.reserved) * self.grf_bytes
+        return (self.regs - self.reserved) * self.register_bytes
 
     def overridden(
         self, target: Target | str | None = None, regs: int | None = None, reserved: int | None = None
     ) -> Target:
-        """A name changes the machine and keeps what belongs to the kernel; a `Target` brings its own."""
-        base = target if isinstance(target, Target) else self
+        """A name changes the machine and keeps what belongs to the kernel; a `Target` brings its own.
+
+        So does the name of a machine with another compiler, whose registers are not comparable.
+        """
+        machine = target_named(target) if isinstance(target, str) else target or self
+        base = self if isinstance(target, str) and machine.compiler == self.compiler else machine
         return attrs.evolve(
-            target_named(target) if isinstance(target, str) else base,
+            machine,
             regs=base.regs if regs is None else regs,
             reserved=base.reserved if reserved is None else reserved,
             onednn=base.onednn,
-            simd=base.simd,
+            simd=machine.simd if machine.compiler else base.simd,
         )
 
 
@@ -124,3 +149,8 @@ Xe2 = register_target(Target("Xe2", 64))
 Xe3 = register_target(Target("Xe3", 64))
 Xe3p = register_target(Target("Xe3p", 64))
 DEFAULT_TARGET = Xe2
+
+for _sm in (80, 86, 87, 89, 90, 100, 103, 110, 120, 121):
+    register_target(Target(f"sm_{_sm}", 4, 255, 6, lacks=("packed-mask",), register_model="liveness", compiler="ptxas"))
+register_target(Target("pvc", 64, simd=32, register_model="liveness", compiler="igc"))
+register_target(Target("dg2", 32, native_int64=False, simd=16, register_model="liveness", compiler="igc"))

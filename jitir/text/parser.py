@@ -78,7 +78,7 @@ _VIEW = _rule(rf"(?=.*\)$)view~({NAME})\.({TYPE_PATTERN}) =" + _up_to(r"~sizes~\
 _LAUNCH = _rule(r"launch~(\w+)~grid~\(" + _up_to(r"\)~args~\(") + r"(.*)\)")
 _PARAM = _rule(
     rf"param~({NAME})\.(ptr|{TYPE_PATTERN})(?:{_SHAPE}(?:~strides~{_SHAPE})?)?"
-    rf"(?:~in~\[ (-?{_INT}) , (-?{_INT}) \])?(?:~align~({_INT}))?"
+    rf"(?:~in~\[ (-?{_INT}) , (-?{_INT}) \])?(?:~align~({_INT}))?(~restrict)?"
 )
 _TARGET = _rule(r"target~(\w+)((?:~[\w.]+=[\w,-]+)*)")
 _THREADS = _rule(rf"threads~({_INT}) , ({_INT}) , ({_INT})")
@@ -335,7 +335,7 @@ class KernelParser:
         return None
 
     def declare(self, match: re.Match[str]) -> None:
-        name, type_name, shape, strides, lo, hi, align = match.groups()
+        name, type_name, shape, strides, lo, hi, align, restrict = match.groups()
         if name in self.inputs or len(self.blocks) > 1:
             raise ParseError(f"parameter {name} must be declared once, outside all blocks")
         symbol: Symbol
@@ -349,7 +349,7 @@ class KernelParser:
             symbol = Buffer(name, 0, Space.GLOBAL, parse_type(type_name), rank)
         if shape is not None:
             self.shapes.append((len(self.params), self.loc, shape, strides or ""))
-        self.param(Param(symbol, (int(lo), int(hi)) if lo else None, int(align or 1)))
+        self.param(Param(symbol, (int(lo), int(hi)) if lo else None, int(align or 1), restrict=bool(restrict)))
 
 
 def _without_tags(line: str) -> tuple[str, tuple[str, ...]]:
@@ -376,13 +376,15 @@ def _target(name: str, fields: dict[str, str]) -> Target:
             changes["native_int64"] = value == "native"
         elif (key, value) == ("backend", "onednn"):
             changes["onednn"] = True
-        elif key in ("lacks", "model"):
-            changes |= {"lacks": value.split(",")} if key == "lacks" else {"register_model": value}
+        elif key == "lacks":
+            changes["lacks"] = value.split(",")
+        elif key in ("model", "compiler"):
+            changes["register_model" if key == "model" else key] = value
         elif key.removeprefix("price.") in attrs.fields_dict(Prices) and re.fullmatch(_INT, value):
             prices[key.removeprefix("price.")] = int(value)
         else:
-            known = "grf, regs, reserved, int64=native|emulated, backend=onednn, simd, lacks, model and price.NAME"
-            raise ParseError(f"a target has {known}, not {key}={value}")
+            known = "grf, regs, reserved, int64=native|emulated, backend=onednn, simd, lacks, model, compiler"
+            raise ParseError(f"a target has {known} and price.NAME, not {key}={value}")
     target = Target(name, **changes) if "grf" in fields else attrs.evolve(target_named(name), **changes)
     return attrs.evolve(target, prices=attrs.evolve(target.prices, **prices))
 

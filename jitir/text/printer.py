@@ -120,6 +120,7 @@ class Printer:
             + f" simd={target.simd}" * bool(target.simd)
             + f" lacks={','.join(target.lacks)}" * bool(target.lacks)
             + f" model={target.register_model}" * (target.register_model != "scopes")
+            + f" compiler={target.compiler}" * bool(target.compiler)
             + "".join(f" price.{name}={price}" for name, price in target.prices.unusual().items())
         )
         if kernel.excused:
@@ -144,7 +145,7 @@ class Printer:
         else:
             text += str(symbol.type)
         text += f" in [{param.range[0]}, {param.range[1]}]" if param.range else ""
-        return text + (f" align {param.align}" if param.align > 1 else "")
+        return text + f" align {param.align}" * (param.align > 1) + " restrict" * param.restrict
 
     def block(self, body: Seq) -> None:
         outer, mark = self.indent, len(self.local)
