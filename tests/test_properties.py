@@ -5,14 +5,16 @@ import pytest
 from hypothesis import assume, find, given, settings, strategies as st
 
 import jitir as j
+from jitir.generate.extensions import extension_for
 from jitir.interp.grid import CheckedThread
 from jitir.interp.program import Program
 from jitir.interp.samples import named_inputs, realised, samples
 from jitir.passes import PASSES, optimize
 from jitir.testing import FEATURES, VARIABLES, assert_equivalent, budgets, expressions, inputs, kernels, masks, types
 from jitir.tools.fuzz.campaign import Campaign
-from jitir.tools.fuzz.cases import steps_of
-from jitir.tools.fuzz.judge import Tally
+from jitir.tools.fuzz.cases import Case, case_text, steps_of
+from jitir.tools.fuzz.judge import Judge, Tally
+from jitir.tools.fuzz.reducer import shrunk
 
 
 @pytest.mark.parametrize("name", PASSES)
@@ -21,6 +23,22 @@ def test_a_pass_keeps_what_it_declares_and_changes_a_fifth_of_its_kernels(name):
     found = list(Campaign(steps_of(name), seed).findings(range(settings().max_examples), tally))
     assert not found, f"run: jitir fuzz --passes {name} --seed {seed} --cases {tally.cases}"
     assert tally.changed[name] >= tally.given[name] / 5
+
+
+@pytest.mark.parametrize("name", PASSES)
+@settings(max_examples=settings().max_examples // 4)
+@given(data=st.data())
+def test_a_pass_keeps_its_promises_at_any_budget_and_on_any_input(name, data):
+    """The reducer shrinks a failure, since it works on the kernel and not on the draws that made it."""
+    extension = extension_for(name)
+    before = data.draw(kernels(size=6, statements=extension.statements))
+    before = before.with_target(data.draw(budgets(before)))
+    chosen = [key for key in extension.options if key in extension.required or data.draw(st.booleans())]
+    options = {key: data.draw(st.sampled_from(extension.options[key])) for key in chosen}
+    case = Case(j.Module([before]), steps_of(name), options, inputs=data.draw(inputs(before)))
+    if finding := Judge()(case):
+        case, finding = shrunk(case, finding, Judge())
+        pytest.fail(f"{finding}\n{case_text(case, [])}")
 
 
 @given(kernels())

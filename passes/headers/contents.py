@@ -142,19 +142,19 @@ class BufferContents:
             self.contents[buffer] = {f: v for f, v in first.items() if all(other.get(f) == v for other in others)}
         self.algebra.forget_loads()
 
-    def growth(self, block: Block, level: int) -> Growth:
-        """For a block of the loop at that level."""
+    def growth(self, block: Block, level: int, start: dict[Expr, Contents]) -> Growth:
+        """For a block of the loop at that level. Only the buffers that hold something at its `start` matter."""
         total: Growth = {}
-        for place in block.places if self.contents else ():
+        for place in block.places if any(start.values()) else ():
             stmt, found = place.stmt, Growth()
-            if isinstance(stmt, Store) and stmt.buffer in self.contents:
+            if isinstance(stmt, Store) and start.get(stmt.buffer):
                 if field := _field(stmt.offset, stmt.type, stmt.stride):
                     found = {(stmt.buffer, field): self._increment(stmt, field, level)}
             elif place.blocks:
                 times = self.outline.ranges.trips(stmt) if isinstance(stmt, For) else point(1)
                 regular = isinstance(stmt, For | StmtGroup) and times.lo == times.hi
                 for inner in place.blocks:
-                    for cell, step in self.growth(inner, level).items():
+                    for cell, step in self.growth(inner, level, start).items():
                         found[cell] = self.algebra.polys.scale(step, times.lo) if step and regular else None
             for cell, step in found.items():
                 earlier = total.get(cell, self.algebra.polys.constant(0))

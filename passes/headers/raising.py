@@ -101,7 +101,8 @@ class _Raiser(SumOrderer):
         loop, induction = self._counting_trips(loop, induction)
         polys, (var, init, _, step, trips) = self.algebra.polys, induction
         polys.define(var, self.level + 1, anchored=False)
-        start, growth = self.buffers.saved(self.place), self.buffers.growth(self.place.blocks[0], self.level + 1)
+        start = self.buffers.saved(self.place)
+        growth = self.buffers.growth(self.place.blocks[0], self.level + 1, start)
         done = polys.subtract(polys.atom(var), init) if init and step == 1 and not init.poly.anchored else None
         self.buffers.advance(start, growth, done)
         new = super().loop(loop, induction)
@@ -124,7 +125,8 @@ class _Raiser(SumOrderer):
         return counting, Induction(counter, polys.constant(0), count, 1, trips)
 
     def visit_while(self, loop: While) -> Stmt:
-        start, growth = self.buffers.saved(self.place), self.buffers.growth(self.place.blocks[0], self.level + 1)
+        start = self.buffers.saved(self.place)
+        growth = self.buffers.growth(self.place.blocks[0], self.level + 1, start)
         self.buffers.advance(start, growth, None)
         new = super().visit_while(loop)
         self.buffers.advance(start, growth, None)

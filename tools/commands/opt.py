@@ -46,10 +46,9 @@ def run(args: argparse.Namespace) -> int:
     load_user_code(args)
     pipeline = as_pipeline(args.passes)
     before = latest = for_style(load_module(args.file, args), args.emit)
-    if any(each.equivalence == "results" for each in pipeline):
-        if args.prove:
-            raise UsageError("a proof compares events, and one of these passes keeps only results: use --check")
-        args.compare = "results"
+    compare = "results" if any(each.equivalence == "results" for each in pipeline) else "events"
+    if args.prove and compare == "results":
+        raise UsageError("a proof compares events, and one of these passes keeps only results: use --check")
     needs_host = False  # A pass has used what the host passes, so a kernel alone may rightly differ.
 
     def after_each(each: Pass, module: Module, seconds: float) -> None:
@@ -77,7 +76,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("a proof covers one thread of one kernel, and these passes rely on the host: use --check")
     for old, new in zip(before.kernels, after.kernels):
         print(_summary(old, new), file=sys.stderr)
-        if args.check and not needs_host and (status := report_check(old, new, args, sys.stderr)):
+        if args.check and not needs_host and (status := report_check(old, new, args, sys.stderr, compare)):
             return status
         if args.prove and (status := report_proof(old, new, args, sys.stderr)):
             return status
