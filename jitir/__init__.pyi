@@ -74,6 +74,25 @@ from .ir.make import (
     thread_id as thread_id,
     vector as vector,
 )
+from .ir.math import (
+    abs as abs,
+    ceil as ceil,
+    cos as cos,
+    erf as erf,
+    exp as exp,
+    exp2 as exp2,
+    floor as floor,
+    fma as fma,
+    log as log,
+    pow as pow,
+    rcp as rcp,
+    rint as rint,
+    rsqrt as rsqrt,
+    sin as sin,
+    sqrt as sqrt,
+    tanh as tanh,
+    trunc as trunc,
+)
 from .ir.message import lanes_message as lanes_message, message_named as message_named
 from .ir.ops import Op as Op
 from .ir.stmt import (
