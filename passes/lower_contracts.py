@@ -10,6 +10,7 @@ from jitir.ir.expr import Apply, Expr, Shuffle
 from jitir.ir.intrinsics import is_built_in
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Stmt
+from jitir.ir.types import Type, f16
 from jitir.ir.visitor import Mutator
 from jitir.passes.base import Context, define_pass
 
@@ -24,7 +25,9 @@ def lower_contracts(kernel: Kernel, context: Context) -> Kernel:
     return lowered
 
 
-def _objection(shape: Contraction) -> str | None:
+def _objection(shape: Contraction, operand: Type) -> str | None:
+    if operand.elem is f16:
+        return "there is no dot of f16"
     if not is_built_in(DOT):
         return "another function is registered as dot"
     if min(shape.m, shape.n) != 1 or max(shape.m, shape.n) not in DOT_LANES:
@@ -63,7 +66,7 @@ class _Lowerer(Mutator):
         if node.name != CONTRACT.name or not is_built_in(CONTRACT):
             return node
         shape = Contraction.of(node.args[1].type, node.options)
-        objection, dots = _objection(shape), shape.k // shape.group
+        objection, dots = _objection(shape, node.args[1].type), shape.k // shape.group
         subject = f"contract[{', '.join(map(str, node.options))}]"
         reason = objection or f"{dots} dot{'s' * (dots > 1)} in place of {shape.k} steps"
         self.context.remark("lower", subject, not objection, reason=reason, loc=self.loc)

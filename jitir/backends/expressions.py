@@ -192,6 +192,9 @@ class Expressions:
 
     def _apply(self, node: Apply, operands: list[Code]) -> Code:
         function, lanes = function_named(node.name), node.type.lanes
+        if function.expression:
+            args = tuple(code.within(PREFIX) for code in operands)
+            return Code(function.expression(CallSite(args, node.args, self.support, node.options)))
         args = tuple(map(self._in_place if function.in_place else self.argument, node.args, operands))
         result = self.out.declare("result", f"{held_as(node.type)} ", f"[{lanes}]" * (lanes > 1))
         site = CallSite(args, node.args, self.support, node.options, result)

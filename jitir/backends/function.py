@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any
 
-from jitir.backends import math, products  # noqa: F401 - They give jitir's own calls their code.
+from jitir.backends import bitcasts, math, products  # noqa: F401 - They give jitir's own calls their code.
 from jitir.backends.calls import CallSite
 from jitir.backends.expressions import Expressions
 from jitir.backends.layout import WIDEST, Layout
@@ -20,7 +21,7 @@ from jitir.ir.kernel import Kernel
 from jitir.ir.shapes import dense_strides, dims_of
 from jitir.ir.stmt import Alloc, Call, For, If, Let, Send, Seq, Stmt, StmtGroup, Store, Switch, View, While
 from jitir.ir.types import s32, s64, u8
-from jitir.ir.walk import let_value
+from jitir.ir.walk import let_value, statements
 
 
 def entry_name(kernel: Kernel) -> str:
@@ -30,6 +31,10 @@ def entry_name(kernel: Kernel) -> str:
 
 def _dim_hint(dim: Dim) -> str:
     return f"{dim.buffer.name}_{dim.kind}{dim.axis}"
+
+
+def _padded(buffer: Buffer) -> int:
+    return max(-(-buffer.size // WIDEST), 1) * WIDEST
 
 
 def listed(items: list[str], indent: str = "    ") -> str:
@@ -48,6 +53,10 @@ class KernelFunction:
         self.dims = [dim for buffer in kernel.buffers for dim in dims_of(buffer) if dim in self.layout.nodes]
         self.parameters: dict[str, str] = {}  # The text that stands before each name.
         self.slm: list[str] = []
+        shared = [s.buffer for s in statements(kernel) if isinstance(s, Alloc) and s.buffer.space is Space.SLM]
+        *starts, total = accumulate(map(_padded, shared), initial=0)
+        self._slm_starts = dict(zip(shared, starts))
+        self.dynamic_slm = total if 0 < self.dialect.most_static_slm < total else 0  # Bytes that the launch must give.
 
     def text(self) -> str:
         self.write_body()
@@ -58,9 +67,22 @@ class KernelFunction:
             raise EmitError(
                 f"{self.kernel.name} has groups of {x, y, z}, and in {self.dialect.name} one has up to {limits}"
             )
-        head = self.dialect.kernel_head.format(x=x, y=y, z=z, count=x * y * z)
         slm = [f"  {self.dialect.slm}{declaration}" for declaration in self.slm]
-        return "\n".join([f"{head} {entry_name(self.kernel)}({self.signature()}) {{", *slm, *self.out.lines, "}"])
+        if self.dynamic_slm:
+            slm = [f"  extern {self.dialect.slm}u8 dynamic_slm[] __attribute__((aligned({WIDEST})));"]
+        return "\n".join(
+            [self._head(), f"void {entry_name(self.kernel)}({self.signature()}) {{", *slm, *self.out.lines, "}"]
+        )
+
+    def _head(self) -> str:
+        (x, y, z), target = self.kernel.threads, self.kernel.target
+        if self.dialect.name == "cuda" and target.compiler == "ptxas":  # Launch bounds would make it ignore the cap.
+            return f'extern "C" __global__ __maxnreg__({target.regs_for(x * y * z)})'
+        head = self.dialect.kernel_head.format(x=x, y=y, z=z, count=x * y * z)
+        if self.dialect.name == "opencl" and target.compiler == "igc":
+            width = f"__attribute__((intel_reqd_sub_group_size({target.simd})))"
+            return f"{head}\n#ifdef cl_intel_required_subgroup_size\n{width}\n#endif"
+        return head
 
     def signature(self, *more: str) -> str:
         return listed([before + name for name, before in self.parameters.items()] + list(more)) or "void"
@@ -68,7 +90,9 @@ class KernelFunction:
     def write_body(self) -> None:
         for param in self.kernel.params:
             symbol = param.symbol
-            self.known[symbol] = self._buffer(symbol) if isinstance(symbol, Buffer) else self._scalar(symbol)
+            self.known[symbol] = (
+                self._buffer(symbol, param.restrict) if isinstance(symbol, Buffer) else self._scalar(symbol)
+            )
         for dim in self.dims:
             self.known[dim] = self._parameter(_dim_hint(dim), "s32 ")
         for var, (kind, axis) in GRID_VARS.items():
@@ -84,11 +108,11 @@ class KernelFunction:
     def _pointer_type(self, buffer: Buffer) -> str:
         return self.dialect.pointer(self.layout.element(buffer).base, buffer.space)
 
-    def _buffer(self, buffer: Buffer) -> Code:
-        pointer = self._pointer_type(buffer)
+    def _buffer(self, buffer: Buffer, restrict: bool) -> Code:
+        pointer, promise = self._pointer_type(buffer), f"{self.dialect.restrict} " * restrict
         if not self.dialect.buffers_take_offsets:
-            return self._parameter(buffer.name, pointer)
-        start = self._parameter(f"{buffer.name}_buffer", self.dialect.pointer("u8", buffer.space))
+            return self._parameter(buffer.name, pointer + promise)
+        start = self._parameter(f"{buffer.name}_buffer", self.dialect.pointer("u8", buffer.space) + promise)
         offset = self._parameter(f"{buffer.name}_offset", "s64 ")
         return Code(self.out.scalar(buffer.name, pointer, c_cast(pointer, infix(start, "+", offset))))
 
@@ -132,11 +156,14 @@ class KernelFunction:
 
     def _alloc(self, alloc: Alloc) -> None:
         buffer, element = alloc.buffer, self.layout.element(alloc.buffer)
-        if self.layout.is_plain(buffer):
-            after = f"[{max(-(-buffer.size // element.size), 1)}]"
+        if self.layout.is_plain(buffer) and buffer.space is Space.REGISTER:
+            after = f"[{-(-buffer.size // element.size)}]"
         else:
-            after = f"[{(buffer.size // WIDEST + 1) * WIDEST // element.size}] __attribute__((aligned({WIDEST})))"
-        if buffer.space is Space.SLM:
+            after = f"[{_padded(buffer) // element.size}] __attribute__((aligned({WIDEST})))"
+        if buffer.space is Space.SLM and self.dynamic_slm:
+            start = c_cast(f"{element} *", infix(Code("dynamic_slm"), "+", number(self._slm_starts[buffer])))
+            self.known[buffer] = Code(self.out.scalar(buffer.name, f"{element} *", start))
+        elif buffer.space is Space.SLM:
             name = self.out.name(buffer.name)
             self.slm.append(f"{element} {name}{after};")
             self.known[buffer] = Code(self.slm_member(name))

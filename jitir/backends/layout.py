@@ -16,7 +16,7 @@ from jitir.ir.types import Type, ptr, u8
 from jitir.ir.walk import statements
 from jitir.values.intervals import Range, congruent
 
-WIDEST = 8  # Bytes in the widest element, so no more alignment is ever needed.
+WIDEST = 16  # Bytes in the widest access, so no more alignment is ever needed.
 
 
 def place_of(store: Store) -> Load:

@@ -109,7 +109,11 @@ class Operators:
         return stored if stored_as(type_) is type_.elem else self.helper(f"unpack_{type_.base}", f32, stored)
 
     def to_memory(self, value: Code, type_: Type, held: Type = f32) -> Code:
-        return value if stored_as(type_) is type_.elem else self.helper(f"pack_{type_.base}", held, value)
+        if stored_as(type_) is type_.elem:
+            return value
+        if value.binding == ATOM and value.text.startswith(unpack := f"unpack_{type_.base}_f32("):
+            return Code(value.text[len(unpack) : -1], LOOSE)  # A copy moves the bits.
+        return self.helper(f"pack_{type_.base}", held, value)
 
     def converted(self, value: Code, source: Expr, to: Type) -> Code:
         """`value` is the code of `source`."""

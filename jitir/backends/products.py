@@ -13,7 +13,7 @@ from jitir.backends.x86 import with_x86_forms
 from jitir.ir.contexts import PRODUCT_TYPES, UKERNELS
 from jitir.ir.dots import CONTRACT, DOT, Contraction, group_size
 from jitir.ir.intrinsics import implement
-from jitir.ir.types import Type, bf16, f32, parse_type, s32, s64, u32
+from jitir.ir.types import Type, bf16, parse_type, s32, s64, u32
 
 _Factors = Callable[[int], tuple[str, str]]  # The elements of a and b for one slot of a group of terms.
 
@@ -90,7 +90,7 @@ def _multiply_add(site: CallSite, operand: Type, acc: str, x: str, y: str) -> st
     if operand is bf16:
         _define_bf16_step(site)
         return f"step_bf16({acc}, flushed_f32({x}), flushed_f32({y}))"
-    if operand is f32:
+    if operand.is_float:
         return f"{acc} + __fmul_rn({x}, {y})" if site.dialect == "cuda" else f"{acc} + {x} * {y}"
     return f"(s32)((u32){acc} + (u32)({x} * {y}))"
 
@@ -104,7 +104,8 @@ def _product(
     columns = f"{hint} for ({index} _j = 0; _j < {n}; ++_j)".lstrip()
     first = f"{k} ? flushed_f32({start}) : {start}" if operand is bf16 else start
     # In a pair of bf16 the odd term goes first. For 8 bits the order makes no difference.
-    steps = [f"{c} = {_multiply_add(site, operand, c, *factors(slot))};" for slot in reversed(range(group))]
+    slots = range(group)[:: -1 if operand is bf16 else 1]
+    steps = [f"{c} = {_multiply_add(site, operand, c, *factors(slot))};" for slot in slots]
     whole_groups = "\n      ".join(steps)
     return f"""
 for ({index} _i = 0; _i < {m}; ++_i) {{
@@ -115,7 +116,7 @@ for ({index} _i = 0; _i < {m}; ++_i) {{
       {whole_groups}
     }}
   for (; _p < {k}; ++_p)
-    {columns} {steps[-1]}
+    {columns} {steps[slots.index(0)]}
 }}"""
 
 

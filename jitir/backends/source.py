@@ -21,15 +21,24 @@ from jitir.ir.expr import Apply, Dim, Expr
 from jitir.ir.headers import with_stored_headers
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.stmt import Store
-from jitir.ir.types import bf8, hf8, s4, tf32, u4
+from jitir.ir.types import s4, tf32, u4
 from jitir.ir.verify import verify
 from jitir.ir.visitor import Mutator
 
 
 @attrs.frozen
+class Entry:
+    """How to launch one kernel of a source."""
+
+    dims: list[Dim]  # The sizes and strides that follow its own arguments.
+    threads: tuple[int, int, int]
+    dynamic_slm: int
+
+
+@attrs.frozen
 class Source:
     text: str
-    dims: list[list[Dim]]  # For each kernel, the sizes and strides that follow its own arguments.
+    entries: list[Entry]
 
 
 class _Expander(Mutator):
@@ -41,7 +50,7 @@ class _Expander(Mutator):
         self.dialect = dialect
 
     def generic_visit(self, node: Any) -> Any:
-        if isinstance(node, Expr | Store) and node.type.elem in (hf8, bf8, tf32, s4, u4):
+        if isinstance(node, Expr | Store) and node.type.elem in (tf32, s4, u4):
             raise EmitError(f"the {self.dialect.name} back end cannot express {node.type.elem}")
         node = super().generic_visit(node)
         return node.expanded() if isinstance(node, Apply) else node
@@ -62,13 +71,16 @@ def source_of(kernels: Sequence[Kernel], dialect: Dialect) -> Source:
     drafts = [function.text() for function in functions]
     top = support.text_before("\n".join(drafts))
     macros = set(re.findall(r"#\s*define\s+(\w+)", top))
-    texts = [_launch_comment(f.kernel) + f.out.named(draft, macros) for f, draft in zip(functions, drafts)]
-    return Source("\n\n".join([top, *texts]).lstrip() + "\n", [function.dims for function in functions])
+    texts = [_launch_comment(f) + f.out.named(draft, macros) for f, draft in zip(functions, drafts)]
+    return Source(
+        "\n\n".join([top, *texts]).lstrip() + "\n", [Entry(f.dims, f.kernel.threads, f.dynamic_slm) for f in functions]
+    )
 
 
-def _launch_comment(kernel: Kernel) -> str:
+def _launch_comment(function: KernelFunction) -> str:
+    kernel, slm = function.kernel, f", with {function.dynamic_slm} bytes of dynamic SLM" * bool(function.dynamic_slm)
     grid = f"a grid of {' by '.join(map(repr, kernel.grid))}" if kernel.grid else "any grid"
-    return f"// Groups of {' by '.join(map(str, kernel.threads))} threads, on {' '.join(grid.split())}.\n"
+    return f"// Groups of {' by '.join(map(str, kernel.threads))} threads, on {' '.join(grid.split())}{slm}.\n"
 
 
 def emit(program: Kernel | Module, backend: str = "c") -> str:

@@ -12,6 +12,23 @@ from jitir.ir.types import Type, f32, u8, u16
 _SPACE_MACROS = {Space.GLOBAL: "GLOBAL", Space.SLM: "SLM", Space.REGISTER: "REG"}
 _FLOAT_FORMATS = {32: {"MANTISSA": 23, "BIAS": 127}, 64: {"MANTISSA": 52, "BIAS": 1023}}
 
+
+def _packing(bits: int, mantissa: int, bias: int, too_large: int, nan: int) -> str:
+    """Rounds to the nearest value of a narrow float, and to the even one of two."""
+    return f"""u{bits} $NAME($T x) {{
+  const $U bits = bits_of_$T(x), one = 1;
+  const int sign = bits >> ($BITS - {bits}) & {1 << bits - 1:#x};
+  const int exponent = (int)(bits << 1 >> ($MANTISSA + 1)) - $BIAS;
+  if (exponent > {bias + 1}) return sign | (x != x ? {nan:#x} : {too_large:#x});
+  if (exponent < {-bias - mantissa}) return sign;
+  const int kept = exponent < {1 - bias} ? {1 - bias} : exponent, dropped = $MANTISSA - {mantissa} + kept - exponent;
+  const $U digits = (bits & ((one << $MANTISSA) - 1)) | one << $MANTISSA;
+  const $U rounded = (digits + (one << (dropped - 1)) - 1 + (digits >> dropped & 1)) >> dropped;
+  const int magnitude = ((kept + {bias - 1}) << {mantissa}) + (int)rounded;
+  return sign | (magnitude < {too_large:#x} ? magnitude : {too_large:#x});
+}}"""
+
+
 # $T is the type that a function is made for, and $U the unsigned one of its width.
 _FUNCTIONS = {
     "add": "$T $NAME($T a, $T b) { return ($T)(($U)a + ($U)b); }",
@@ -50,16 +67,20 @@ _FUNCTIONS = {
   if (rest < 0x400) return bits_as_f32(sign | bits_of_f32((f32)rest * 5.9604644775390625e-8f));
   return bits_as_f32(sign | ((rest << 13) + (rest < 0x7c00 ? 0x38000000 : 0x70000000)));
 }""",
-    "pack_f16": """u16 $NAME($T x) {
-  const $U bits = bits_of_$T(x), one = 1;
-  const int sign = bits >> ($BITS - 16) & 0x8000, exponent = (int)(bits << 1 >> ($MANTISSA + 1)) - $BIAS;
-  if (exponent > 15) return sign | (x != x ? 0x7e00 : 0x7c00);
-  if (exponent < -25) return sign;
-  const int kept_exponent = exponent < -14 ? -14 : exponent, dropped = $MANTISSA - 10 + kept_exponent - exponent;
-  const $U digits = (bits & ((one << $MANTISSA) - 1)) | one << $MANTISSA;
-  const $U rounded = (digits + (one << (dropped - 1)) - 1 + (digits >> dropped & 1)) >> dropped;
-  return sign | (((kept_exponent + 14) << 10) + (int)rounded);
+    # E4M3 has no infinity: what is too large becomes NaN, as in ml_dtypes.
+    "unpack_hf8": """f32 $NAME(u8 x) {
+  const u32 sign = (u32)(x & 0x80) << 24, rest = x & 0x7f;
+  if (rest < 8) return bits_as_f32(sign | bits_of_f32((f32)rest * 0.001953125f));
+  return bits_as_f32(sign | (rest == 0x7f ? 0x7fc00000 : (rest << 20) + 0x3c000000));
 }""",
+    "unpack_bf8": """f32 $NAME(u8 x) {
+  const u32 sign = (u32)(x & 0x80) << 24, rest = x & 0x7f;
+  if (rest < 4) return bits_as_f32(sign | bits_of_f32((f32)rest * 1.52587890625e-5f));
+  return bits_as_f32(sign | ((rest << 21) + (rest < 0x7c ? 0x38000000 : 0x70000000)));
+}""",
+    "pack_f16": _packing(16, 10, 15, too_large=0x7C00, nan=0x7E00),
+    "pack_hf8": _packing(8, 3, 7, too_large=0x7F, nan=0x7F),
+    "pack_bf8": _packing(8, 2, 15, too_large=0x7C, nan=0x7E),
     "load_unaligned": """$T $NAME(${BYTES}place) {
   union { $T value; u8 bytes[sizeof($T)]; } both;
   for (unsigned at = 0; at < sizeof($T); ++at) both.bytes[at] = place[at];
@@ -73,14 +94,35 @@ _FUNCTIONS = {
 }
 
 
+def _ptx(result: str, instruction: str, *operands: str) -> tuple[str, str]:
+    places, to = ", ".join(f"%{at}" for at in range(len(operands) + 1)), "f" if result == "f32" else "h"
+    asm = f'asm("{instruction} {places};" : "={to}"(y) : {", ".join(operands)});'
+    return "__CUDA_ARCH__ >= 800", f"{result} y;\n  {asm}\n  return y;"
+
+
+_HOST_HALVES, _HOST_HALF = "defined(__F16C__) && defined(__FLT16_MAX__)", "union { _Float16 value; u16 bits; } both;"
+# The hardware's own instruction for a function of f32, and the condition under which the compiler has it.
+_NATIVE = {
+    ("cuda", "unpack_f16"): _ptx("f32", "cvt.f32.f16", '"h"(x)'),
+    ("cuda", "pack_f16"): _ptx("u16", "cvt.rn.f16.f32", '"f"(x)'),
+    ("cuda", "pack_bf16"): _ptx("u16", "cvt.rn.bf16.f32", '"f"(x)'),
+    ("cuda", "min_number"): _ptx("f32", "min.f32", '"f"(a)', '"f"(b)'),
+    ("cuda", "max_number"): _ptx("f32", "max.f32", '"f"(a)', '"f"(b)'),
+    ("opencl", "unpack_f16"): ("defined(cl_khr_fp16)", "return vload_half(0, (const half *)&x);"),
+    ("opencl", "pack_f16"): ("defined(cl_khr_fp16)", "u16 y;\n  vstore_half_rte(x, 0, (half *)&y);\n  return y;"),
+    ("c", "unpack_f16"): (_HOST_HALVES, f"{_HOST_HALF}\n  both.bits = x;\n  return both.value;"),
+    ("c", "pack_f16"): (_HOST_HALVES, f"{_HOST_HALF}\n  both.value = x;\n  return both.bits;"),
+}
+
+
 def held_as(type_: Type) -> Type:
-    """The C type of one lane's value. A 16-bit float is held as the f32 of the same value."""
-    return f32 if type_.is_float and type_.bits == 16 else type_.elem
+    """The C type of one lane's value. A narrower float is held as the f32 of the same value."""
+    return f32 if type_.is_float and type_.bits < 32 else type_.elem
 
 
 def stored_as(type_: Type) -> Type:
     """The C type of one lane in memory."""
-    return u16 if type_.is_float and type_.bits == 16 else type_.elem
+    return {8: u8, 16: u16}.get(type_.bits, type_.elem) if type_.is_float else type_.elem
 
 
 def passed_as(type_: Type) -> Type:
@@ -111,7 +153,11 @@ class Support:
     def _function(self, kind: str, base: str, space: Space) -> str:
         name, bits = f"{kind}_{base}{self.space_suffix(space)}", int(base[1:])
         fields = {"NAME": name, "T": base, "U": f"u{bits}", "BITS": bits, "BYTES": self.dialect.pointer("u8", space)}
-        self.define_function(Template(_FUNCTIONS[kind]).substitute(fields | _FLOAT_FORMATS.get(bits, {})))
+        text = Template(_FUNCTIONS[kind]).substitute(fields | _FLOAT_FORMATS.get(bits, {}))
+        if base == "f32" and (self.dialect.name, kind) in _NATIVE:
+            (condition, native), (head, _, portable) = _NATIVE[self.dialect.name, kind], text.partition(" {")
+            text = f"{head} {{\n#if {condition}\n  {native}\n#else\n  {portable[:-1].strip()}\n#endif\n}}"
+        self.define_function(text)
         return name
 
     def space_suffix(self, space: Space) -> str:

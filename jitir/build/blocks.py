@@ -6,7 +6,8 @@ import functools
 import operator
 import sys
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Generic, NoReturn, ParamSpec, TypeVar
 
@@ -15,7 +16,7 @@ import attrs
 from jitir.errors import IRTypeError, JitirError, Location, UsageError
 from jitir.ir.expr import Binary, Expr, Imm, Select, Var
 from jitir.ir.order import postorder
-from jitir.ir.stmt import For, Let, Stmt
+from jitir.ir.stmt import For, Let, Seq, Stmt
 from jitir.text.names import FreshNames
 
 _Params = ParamSpec("_Params")
@@ -75,13 +76,25 @@ class Blocks:
     def __init__(self) -> None:
         self.open: list[list[Stmt]] = [[]]
         self.not_entered: dict[object, Location | None] = {}
+        self.tags: tuple[str, ...] = ()  # For each statement that is added.
         self._names = FreshNames(())
         self.reads: set[Var] = set()  # Lets that only fix the moment at which registers are read.
         self.definitions: dict[Expr, Let | For] = {}
         self._checked: set[Expr] = set()
 
     def add(self, stmt: Stmt, loc: Location | None = None) -> None:
+        if self.tags and not isinstance(stmt, Seq):
+            stmt = attrs.evolve(stmt, tags=dict.fromkeys(self.tags + stmt.tags))
         self.open[-1].append(stmt if stmt.loc else attrs.evolve(stmt, loc=loc or user_line()))
+
+    @contextmanager
+    def collecting(self) -> Iterator[list[Stmt]]:
+        """Statements go into this list, and not into the open block."""
+        self.open.append([])
+        try:
+            yield self.open[-1]
+        finally:
+            self.open.pop()
 
     def fresh(self, name: str) -> str:
         return self._names(checked_name(name))

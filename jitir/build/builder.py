@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from numbers import Integral
 from typing import Any, Self
 
@@ -14,14 +14,14 @@ import attrs
 from jitir.analysis.ranges import Ranges
 from jitir.build.blocks import Block, Blocks, checked_name, locate, located, python_integer, user_line
 from jitir.build.reads import with_reads_inlined
-from jitir.build.tensors import Indexed, Registers, Tensor, check_extents, row_major
+from jitir.build.tensors import Indexed, Registers, Tensor, check_extents, in_memory, row_major
 from jitir.errors import IRTypeError, UsageError
 from jitir.ir.contexts import PRODUCT_TYPES, ContextKey, ctx_begin, ctx_end, ukernel
-from jitir.ir.expr import Binary, Buffer, Dim, Expr, Imm, Operand, Space, Var, as_expr, buffer_of, cast
+from jitir.ir.expr import Binary, Buffer, Dim, Expr, Imm, Load, Operand, Space, Var, as_expr, buffer_of, cast
 from jitir.ir.kernel import Kernel, Module, Param
 from jitir.ir.make import div_up, vector
 from jitir.ir.ops import Op
-from jitir.ir.stmt import Alloc, Call, For, If, Launch, Let, Seq, Stmt, StmtGroup, Store, Switch
+from jitir.ir.stmt import Alloc, Call, For, If, Launch, Let, Seq, Stmt, StmtGroup, Store, Switch, While
 from jitir.ir.target import DEFAULT_TARGET, Target
 from jitir.ir.types import Type, common_type, s32, s64
 from jitir.ir.verify import verify
@@ -99,7 +99,7 @@ class Builder:
         if not isinstance(type, Type) or not isinstance(shape, Sequence):
             raise IRTypeError(f"{name} needs a type and a shape, as in (jitir.f32, [rows, 8]); got {type!r}, {shape!r}")
         check_extents(name, shape, strides)
-        buffer = Buffer(name, 0, Space.GLOBAL, type, len(shape))
+        buffer = Buffer(name, 0, Space.GLOBAL, in_memory(type), len(shape))
         sizes = _or_dims(buffer, "size", shape)
         strides = row_major(sizes) if strides is None else strides
         self._declare(Param(buffer, None, python_integer(align, "an alignment"), shape, strides))
@@ -154,7 +154,7 @@ class Builder:
             counts = [0]
         if min(counts, default=1) < 1 or not isinstance(type_, Type):
             raise IRTypeError(f"{name} needs a type and a shape of positive Python integers; got {type_!r}, {shape!r}")
-        elem = type_ if space is Space.SLM else type_.elem
+        elem = in_memory(type_) if space is Space.SLM else type_.elem
         buffer = Buffer(self._blocks.fresh(name), math.prod(counts) * type_.size, space, elem)
         self._blocks.add(Alloc(buffer))
         sizes = tuple(map(Imm, counts))
@@ -222,6 +222,35 @@ class Builder:
             else:
                 return True
         return False
+
+    @located
+    def loop_while(self, condition: Callable[[], Expr]) -> AbstractContextManager[None]:
+        """Repeats its block as long as `condition()` holds, as in `lambda: count.value < n`. All lanes must agree."""
+        if not callable(condition):
+            raise IRTypeError("the condition is evaluated before each trip, so give a function: lambda: x.value < n")
+        again = self.registers("again", s32)
+
+        def test() -> list[Stmt]:
+            """The condition may load from memory, which takes statements."""
+            with self._blocks.collecting() as stmts:
+                holds = If(self._blocks.checked(condition()), Store(again.buffer, 0, 1), Store(again.buffer, 0, 0))
+                self._blocks.add(holds)
+            return stmts
+
+        first, loop = test(), While(Load(s32, again.buffer).ne(0), (), loc=user_line())
+        for stmt in first:
+            self._blocks.add(stmt)
+        return Block(self._blocks, lambda body: attrs.evolve(loop, body=body + test()), None)
+
+    @contextmanager
+    def tagged(self, *tags: str) -> Iterator[None]:
+        """Gives these tags to each statement that is built inside. It opens no scope."""
+        outer = self._blocks.tags
+        self._blocks.tags = located(Seq)(tags=[*outer, *tags]).tags
+        try:
+            yield
+        finally:
+            self._blocks.tags = outer
 
     @located
     def guard(self, condition: Expr) -> AbstractContextManager[None]:

@@ -17,7 +17,7 @@ from jitir.ir.make import broadcast, select
 from jitir.ir.message import lanes_message
 from jitir.ir.shapes import dense_strides
 from jitir.ir.stmt import Alloc, Send, Store, View
-from jitir.ir.types import Type, common_lanes, common_type, s64
+from jitir.ir.types import Type, common_lanes, common_type, s64, u8
 
 Index = Operand | tuple[Operand, ...]
 
@@ -31,6 +31,11 @@ def convert(value: Operand, type_: Type) -> Expr:
         refuse_python_truth([value])
     value = as_expr(value, type_)
     return cast(type_.x(value.type.lanes), value)
+
+
+def in_memory(type_: Type) -> Type:
+    """An array holds a bool as a byte, as numpy does."""
+    return u8.x(type_.lanes) if type_.is_bool else type_
 
 
 def check_extents(name: str, shape: object, strides: object) -> None:
@@ -119,6 +124,8 @@ class Indexed:
 
     def item(self, value: Operand) -> Expr:
         """A Python number takes the element type. An expression must have its width already."""
+        if self.type.is_bool and isinstance(value, bool):
+            return Imm(value)
         elem, value = self.type.elem, self._blocks.checked(value)
         if not isinstance(value, Expr):
             return Imm(as_expr(value, elem).value, elem)  # type: ignore[attr-defined]
@@ -137,11 +144,11 @@ class Tensor(Indexed):
     def load(self, index: Index, mask: Expr | None = None, other: Operand | None = None) -> Expr:
         """The elements as they are now. A lane that `mask` disables reads nothing, and gives `other` or 0."""
         offsets = self._offsets(index, mask)
-        type_ = self.type.x(offsets.type.lanes)
+        type_ = in_memory(self.type.x(offsets.type.lanes))
         data = self._staging(type_)
         self._blocks.add(Send(lanes_message("load", type_), self.buffer, offsets, data, mask))
-        value = Load(type_, data)
-        return value if mask is None or other is None else cast(type_, select(mask, value, self.item(other)))
+        value = Load(type_, data).ne(0) if self.type.is_bool else Load(type_, data)
+        return value if mask is None or other is None else cast(value.type, select(mask, value, self.item(other)))
 
     def store(self, index: Index, value: Operand, mask: Expr | None = None) -> None:
         self._write("store", index, value, mask)
@@ -160,9 +167,8 @@ class Tensor(Indexed):
     @located
     def prefetch(self, index: Index, mask: Expr | None = None) -> None:
         offsets = self._offsets(index, mask)
-        self._blocks.add(
-            Send(lanes_message("prefetch", self.type.x(offsets.type.lanes)), self.buffer, offsets, None, mask)
-        )
+        message = lanes_message("prefetch", in_memory(self.type.x(offsets.type.lanes)))
+        self._blocks.add(Send(message, self.buffer, offsets, None, mask))
 
     @located
     def view(
@@ -170,7 +176,7 @@ class Tensor(Indexed):
     ) -> Tensor:
         """A part that begins at an index. Without `strides` it has those of this tensor."""
         check_extents(name, shape, strides)
-        buffer = Buffer(self._blocks.fresh(name), 0, self.buffer.space, self.type, len(shape))
+        buffer = Buffer(self._blocks.fresh(name), 0, self.buffer.space, in_memory(self.type), len(shape))
         view = View(buffer, self.buffer, self._items(start, True), shape, self.strides if strides is None else strides)
         self._blocks.add(view)
         return Tensor(self._blocks, buffer, self.type, view.sizes, view.strides, self.is_wide)
@@ -194,7 +200,9 @@ class Tensor(Indexed):
                 f"add lanes({value.type.lanes}) to the index, or pick one with jitir.lane"
             )
         offsets = self._offsets(index, mask, value)
-        type_ = self.type.x(offsets.type.lanes)
+        type_ = in_memory(self.type.x(offsets.type.lanes))
+        if self.type.is_bool:
+            value = convert(select(value, 1, 0), u8)
         data = self._staging(type_)
         self._blocks.add(Store(data, 0, broadcast(value, type_.lanes), type_))
         self._blocks.add(Send(lanes_message(op, type_), self.buffer, offsets, data, mask))

@@ -17,6 +17,7 @@ from jitir.interp.operators import Value, conversion, dtype_of, stored_dtype
 from jitir.interp.program import Program
 from jitir.interp.slots import Slots
 from jitir.ir.expr import Buffer, Dim, Expr, Var
+from jitir.ir.floats import EIGHT_BIT_FORMATS
 from jitir.ir.kernel import Kernel, Module, Param
 from jitir.ir.order import postorder
 from jitir.ir.stmt import Launch, View
@@ -27,6 +28,7 @@ Grid = tuple[int, ...]
 Extents = tuple[int, ...]
 _REMEMBERED = 256  # Checks that are not made again when the same shapes come back.
 _ONE_GROUP = (1, 1, 1)
+_OWN_DTYPES = {"u8": "bool", "bf16": "bfloat16", **EIGHT_BIT_FORMATS}  # Taken as well as an array of the bits.
 _F32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -60,7 +62,8 @@ def scalar_value(param: Param, given: Any) -> Value:
 def _layout(buffer: Buffer, dtype: Any, shape: Extents, byte_strides: Extents) -> tuple[Extents, int]:
     """The strides of an array in elements, and the bytes from its first element to the end of its last."""
     assert buffer.elem is not None
-    if dtype != stored_dtype(buffer.elem) or len(shape) != buffer.rank:
+    is_own_dtype = dtype.isnative and dtype.name == _OWN_DTYPES.get(buffer.elem.base)
+    if (dtype != stored_dtype(buffer.elem) and not is_own_dtype) or len(shape) != buffer.rank:
         wanted = f"{np.dtype(stored_dtype(buffer.elem))} and {buffer.rank} axes"
         raise UsageError(f"{buffer.name} must have {wanted}, got {dtype} and {len(shape)}")
     width = dtype.itemsize
@@ -130,6 +133,9 @@ class Signature:
         self.kernel = kernel
         self.written = written_params(kernel, host_of)
         self._names = [param.symbol.name for param in kernel.params]
+        arrays = [at for at, param in enumerate(kernel.params) if isinstance(param.symbol, Buffer)]
+        promised = [at for at in arrays if kernel.params[at].restrict]
+        self._apart = [(a, b) for a in promised for b in arrays if a != b and (self.written[a] or self.written[b])]
         self._slots = slots = Slots()
         for param in kernel.params:  # So each argument's slot is its position.
             slots.bind(param.symbol)
@@ -177,6 +183,10 @@ class Signature:
     def bind(self, args: Sequence[Any], grid: Any = None) -> tuple[list[Any], Grid]:
         """A numpy value or a `Pointer` for each argument, and the grid. An argument may already be a `Pointer`."""
         bound = list(map(_bound, self.kernel.params, args, self.written))
+        for a, b in self._apart:
+            if _share_bytes(bound[a], bound[b]):
+                first, second = self._names[a], self._names[b]
+                raise UsageError(f"{first} and {second} overlap, but {self.kernel.name} declares {first} restrict")
         shaping = [bound[at] for at in self._shaping]
         key = tuple([(*arg.shape, *arg.strides) if arg.__class__ is Pointer else arg.tobytes() for arg in shaping])
         fit = self._fits.get(key)
@@ -232,6 +242,15 @@ class Signature:
         if min(grid) < 0 or max(grid) > s32.hi:
             raise UsageError(f"the extents of a grid must be from 0 to 2**31 - 1, got {grid}")
         return grid
+
+
+def _share_bytes(a: Pointer, b: Pointer) -> bool:
+    """Arrays that interleave share none."""
+    (start, end), (other_start, other_end) = ((p.memory.address + p.first, p.memory.address + p.limit) for p in (a, b))
+    if max(start, other_start) >= min(end, other_end):
+        return False
+    arrays: list[Any] = [getattr(pointer.memory, "array", None) for pointer in (a, b)]
+    return not all(isinstance(array, np.ndarray) for array in arrays) or np.shares_memory(*arrays)
 
 
 def _bound(param: Param, given: Any, written: bool) -> Any:

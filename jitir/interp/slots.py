@@ -55,7 +55,9 @@ class Slots:
             self.initial[self.bind(node)] = constant(node)
             return
         if isinstance(node, Apply) and (meaning := node.expanded()) is not node:
-            self._steps[node] = _all_of([*self.steps([meaning]), _step(_same, self._add(node), [self.of[meaning]])])
+            done = set(self.steps(node.children))  # Repeating them would double the work at each nested call.
+            steps = [step for step in self.steps([meaning]) if step not in done]
+            self._steps[node] = _all_of([*steps, _step(_same, self._add(node), [self.of[meaning]])])
             return
         function = _function(node)
         if self._one_nan and node.type.is_float and isinstance(node, Binary | Ternary):

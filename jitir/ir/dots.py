@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from jitir.errors import IRTypeError
 from jitir.ir.expr import Apply, Expr
 from jitir.ir.intrinsics import Function, declare
-from jitir.ir.types import Type, bf16, f32, s8, s32, u8
+from jitir.ir.types import Type, bf16, f16, f32, s8, s32, u8
 
 DOT_LANES = (4, 8, 16)
 _LAYOUTS = ("flat", "packed")
@@ -20,7 +20,10 @@ def dot(acc: Expr, a: Expr, b: Expr) -> Expr:
 
 
 def contract(acc: Expr, a: Expr, b: Expr, m: int, n: int, k: int, layout: str = "flat") -> Expr:
-    """`acc` plus the product of the m by k matrix `a` and the k by n matrix `b`, in the arithmetic of `dot`."""
+    """`acc` plus the product of the m by k matrix `a` and the k by n matrix `b`, in the arithmetic of `dot`.
+
+    It takes f16 too, whose products are exact in f32 and are added in order.
+    """
     if any(type(extent) is not int for extent in (m, n, k)):
         raise IRTypeError(f"m, n and k of a contract must be Python integers, got {m!r}, {n!r} and {k!r}")
     return Apply("contract", (acc, a, b), (m, n, k, layout))
@@ -56,8 +59,10 @@ def _accumulator(name: str, types: Sequence[Type]) -> Type:
     elements = [type_.elem for type_ in types]
     if elements == [f32, bf16, bf16] or (len(types) == 3 and elements[0] is s32 and {*elements[1:]} <= {s8, u8}):
         return types[0]
-    given = ", ".join(map(str, types))
-    raise IRTypeError(f"{name} takes (f32, bf16, bf16), or s32 and any two of s8 and u8; got ({given})")
+    if name == "contract" and elements == [f32, f16, f16]:
+        return types[0]
+    given, halves = ", ".join(map(str, types)), " (f32, f16, f16)," * (name == "contract")
+    raise IRTypeError(f"{name} takes (f32, bf16, bf16),{halves} or s32 and any two of s8 and u8; got ({given})")
 
 
 def _require_lanes(name: str, types: Sequence[Type], *wanted: int) -> None:

@@ -43,6 +43,6 @@ def compile(program: Kernel | Module, backend: str = "c", options: Sequence[str]
     def launcher_of(signature: Signature) -> Launcher:
         source = source_of([signature.kernel], dialect)
         launcher: Any = partial(opencl_launcher, exact=exact) if backend == "opencl" else _LAUNCHERS[backend]
-        return launcher(signature, source.text, Parameters(signature.kernel, source.dims[0]), options)  # type: ignore[no-any-return]
+        return launcher(signature, source.text, Parameters(signature.kernel, source.entries[0]), options)  # type: ignore[no-any-return]
 
     return Compiled(*runnable(program, launcher_of))

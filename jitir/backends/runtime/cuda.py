@@ -71,6 +71,8 @@ class Device:
         major = _result(driver.cuDeviceGetAttribute(attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle))
         minor = _result(driver.cuDeviceGetAttribute(attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle))
         self.architecture = f"sm_{major}{minor}"
+        most_slm = attributes.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+        self.most_slm = _result(driver.cuDeviceGetAttribute(most_slm, handle))
         self._context = _result(driver.cuDevicePrimaryCtxRetain(handle))
 
     @contextlib.contextmanager
@@ -109,9 +111,15 @@ def _cubin(source: str, architecture: str, options: Sequence[str]) -> bytes:
 def cuda_launcher(signature: Signature, source: str, parameters: Parameters, options: Sequence[str]) -> Launcher:
     device, kernel = open_device(), signature.kernel
     driver, cubin = device.driver, _cubin(source, device.architecture, options)
+    threads, slm = parameters.entry.threads, parameters.entry.dynamic_slm
+    if slm > device.most_slm:
+        raise EmitError(f"{kernel.name} needs {slm} bytes of SLM, and the device has {device.most_slm}")
     with device.current():
         module = _result(driver.cuModuleLoadData(cubin))
         function = _result(driver.cuModuleGetFunction(module, entry_name(kernel).encode()))
+        if slm:
+            limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            _result(driver.cuFuncSetAttribute(function, limit, slm))
 
     def fetch(address: int, into: Any) -> None:
         _result(driver.cuMemcpyDtoH(into.ctypes.data, address, len(into)))
@@ -128,8 +136,8 @@ def cuda_launcher(signature: Signature, source: str, parameters: Parameters, opt
             for dtype, value in zip(parameters.dtypes, parameters.values(args))
         ]
         pointers = np.array([cell.ctypes.data for cell in cells], np.uint64)
-        # No dynamic SLM, the default stream, and no extra options.
-        _result(driver.cuLaunchKernel(function, *grid, *kernel.threads, 0, 0, pointers.ctypes.data, 0))
+        # The default stream, and no extra options.
+        _result(driver.cuLaunchKernel(function, *grid, *threads, slm, 0, pointers.ctypes.data, 0))
         _result(driver.cuCtxSynchronize())
         for copy, start in zip(copies, starts):
             copy.fetch(functools.partial(fetch, start + copy.skip))

@@ -58,8 +58,9 @@ def float_options(kernel: Kernel, device: Any, exact: bool = True) -> list[str]:
     if has & flags.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         return [EXACT_DIVISION]
     divisors = [node.b for node in singles if isinstance(node, Binary) and node.op is Op.DIV]
-    if exact and any(exact_reciprocal(divisor) is None for divisor in divisors):
-        raise EmitError(f"{device.name} cannot round the float divisions of {kernel.name} exactly{remedy}")
+    roots = [node for node in singles if isinstance(node, Apply) and node.name in ("sqrt", "rcp") and not node.options]
+    if exact and (roots or any(exact_reciprocal(divisor) is None for divisor in divisors)):
+        raise EmitError(f"{device.name} cannot round the float divisions or roots of {kernel.name} exactly{remedy}")
     return []
 
 
@@ -87,6 +88,7 @@ def opencl_launcher(
     slm = function.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, queue.device)
     if slm > queue.device.local_mem_size:
         raise EmitError(f"{kernel.name} needs {slm} bytes of SLM, and the device has {queue.device.local_mem_size}")
+    threads = parameters.entry.threads
     lock = threading.Lock()  # An OpenCL kernel object holds its arguments.
 
     def run(args: Sequence[Any], grid: Grid) -> None:
@@ -99,7 +101,7 @@ def opencl_launcher(
         for dtype, value in zip(parameters.dtypes, parameters.values(args)):
             passed += [dtype(value)] if dtype else [buffers[places[value][0]], np.int64(places[value][1])]
         with lock:
-            done = function(queue, tuple(map(operator.mul, grid, kernel.threads)), kernel.threads, *passed)
+            done = function(queue, tuple(map(operator.mul, grid, threads)), threads, *passed)
         done.wait()
         for copy, buffer in moving:
             copy.fetch(functools.partial(cl.enqueue_copy, queue, src=buffer, src_offset=copy.skip))

@@ -10,12 +10,13 @@ import attrs
 import numpy as np
 
 from jitir.backends.layout import WIDEST
+from jitir.backends.source import Entry
 from jitir.backends.support import passed_as
 from jitir.errors import UsageError
 from jitir.interp.arguments import Signature
 from jitir.interp.memory import Pointer, bytes_at, regions
 from jitir.interp.operators import dtype_of
-from jitir.ir.expr import Dim, Var
+from jitir.ir.expr import Var
 from jitir.ir.kernel import Kernel
 
 _DEVICE_ALIGNMENT = 128  # Bytes. Every device starts its allocations on a multiple of this.
@@ -32,7 +33,8 @@ def optional_module(name: str, extra: str) -> Any:
 class Parameters:
     """The parameters of an emitted function: the kernel's own, a vector's lanes one by one, and then `dims`."""
 
-    def __init__(self, kernel: Kernel, dims: Sequence[Dim]) -> None:
+    def __init__(self, kernel: Kernel, entry: Entry) -> None:
+        self.entry, dims = entry, entry.dims
         symbols = [param.symbol for param in kernel.params]
         self._dims = [(symbols.index(dim.buffer), dim.kind == "size", dim.axis) for dim in dims]
         self._lanes = [symbol.type.lanes for symbol in symbols]
