@@ -222,8 +222,8 @@ def test_what_cannot_be_settled_is_unknown():
 def test_a_huge_loop_or_expression_ends_at_the_time_limit():
     huge = "for (i = 0; i < 2147483647; i += 1) {{\n{}\n}}\nuse(x)"
     for first, second in [
-        (huge.format("use(i * x)"), huge.format("use(x * i)")),
-        ("use(x)", huge.format("")),  # The interpreter's step limit refutes nothing.
+        (huge.format("use(i * x)"), huge.format("use(i == 2000000000 ? 0 : x * i)")),
+        ("use(x)", huge.format("if (i == 2000000000) {\nuse(i)\n}")),  # The interpreter's step limit refutes nothing.
         (f"use({'(' * 20_000}x{' * x + 1)' * 20_000})",) * 2,
     ]:
         assert "out of time" in prove(kernel(HEAD + first), kernel(HEAD + second), seconds=0.2, samples=1).reason

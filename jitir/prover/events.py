@@ -46,7 +46,7 @@ class Event:
         """
         self.mask, self.values = other.mask, other.values
 
-    def take_place(self, guard: Term, number: int) -> None:
+    def take_place(self, guard: Term, when: Hashable) -> None:
         """The same event after the same events leaves the same contents, whatever they are."""
         for key, memory in self.overwrites.items():
-            memory.overwrite(guard, (number, key))
+            memory.overwrite(guard, (when, key))

@@ -1,9 +1,12 @@
-"""Runs one thread of a kernel on terms, along one path, and yields its events."""
+"""Runs one thread of a kernel on terms, along one path, and yields its events and the start of each trip of a loop."""
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
+
+import attrs
 
 from jitir.ir.atomics import ATOMICS, atomic_operation
 from jitir.ir.expr import Apply, Buffer, Dim, Expr, Imm, Load, Ptr, Space, buffer_of
@@ -17,7 +20,7 @@ from jitir.ir.types import Type, ptr, s32, s64, u64
 from jitir.ir.walk import let_value
 from jitir.prover.events import Event
 from jitir.prover.memory import Memory, Pointer, elements_spanned
-from jitir.prover.operators import Lanes, Require, computed, converted, spread
+from jitir.prover.operators import Lanes, Require, computed, converted, larger, spread
 from jitir.prover.paths import GaveUp, Path
 from jitir.prover.terms import FALSE, TRUE, Term, all_of, any_of, at_least, choice, constant, equal, implies
 from jitir.text.names import FreshNames
@@ -69,8 +72,38 @@ def _kind(type_: Type) -> Hashable:
     return "integer" if type_.is_int else type_.base, type_.lanes
 
 
+@attrs.define(eq=False)
+class LoopHead:
+    """A machine is about to test whether a loop goes on. A `while` has no use for the counter."""
+
+    machine: Machine
+    stmt: For | While
+    index: Term = FALSE
+    bound: Term = FALSE
+    step: Term = TRUE
+    trips_run: int = 0
+
+    @property
+    def trips_left(self) -> Term | None:
+        return larger(-((self.index - self.bound) // self.step), FALSE) if isinstance(self.stmt, For) else None
+
+
+Stop = Event | LoopHead
+
+
+class Cursor:
+    """A machine, and the stop that it has come to. That is None at the end."""
+
+    def __init__(self, machine: Machine, stops: Iterator[Stop]) -> None:
+        self.machine, self._stops = machine, stops
+        self.stop = next(stops, None)
+
+    def advance(self) -> None:
+        self.stop = next(self._stops, None)
+
+
 class Machine:
-    """Whoever draws the events must let each one take place before drawing the next."""
+    """Whoever draws the stops must let each event take place before drawing the next."""
 
     def __init__(self, kernel: Kernel, inputs: Mapping[Expr, Any], path: Path, require: Require) -> None:
         self._evaluate, self._path, self._require = Evaluator(inputs, require, path.solver.time_left), path, require
@@ -79,11 +112,37 @@ class Machine:
         self._shared: dict[Hashable, Memory] = {inputs[b].memory.name: inputs[b].memory for b in kernel.buffers}
         self._keys: dict[Buffer, Hashable] = {}
         self._fresh = FreshNames(())
-        self.events = self._block(with_stored_headers(kernel).body)
+        self.epoch: Hashable = None  # Names the latest jump over trips of a loop.
+        self._steps = 0
+        self.stops = self._block(with_stored_headers(kernel).body)
 
-    def _block(self, body: Seq) -> Iterator[Event]:
+    @property
+    def now(self) -> Hashable:
+        """Names this point of the run, alike on every path that comes through it."""
+        return self.epoch, self._steps
+
+    @property
+    def memories(self) -> list[Memory]:
+        pointed_at = [value.memory for value in self._values.values() if isinstance(value, Pointer)]
+        return list(dict.fromkeys([*self._shared.values(), *pointed_at]))
+
+    def fork(self, path: Path, require: Require) -> tuple[Machine, dict[Memory, Memory]]:
+        """A machine in the same state that cannot change this one, and its copy of each memory."""
+        fork, copies = copy.copy(self), {memory: memory.copy() for memory in self.memories}
+        values = {
+            node: attrs.evolve(value, memory=copies[value.memory]) if isinstance(value, Pointer) else value
+            for node, value in self._values.items()
+            if not node.children
+        }
+        fork._evaluate, fork._path, fork._require = Evaluator(values, require, path.solver.time_left), path, require
+        fork._values = fork._evaluate.values
+        fork._shared = {key: copies[memory] for key, memory in self._shared.items()}
+        return fork, copies
+
+    def _block(self, body: Seq) -> Iterator[Stop]:
         self._path.solver.time_left()
         for stmt in body.stmts:
+            self._steps += 1
             if stmt.__class__ not in _RUNNERS:
                 raise GaveUp(f"a {type(stmt).__name__.lower()} is beyond the prover")
             yield from _RUNNERS[stmt.__class__](self, stmt) or ()
@@ -114,34 +173,53 @@ class Machine:
         shape, strides = (tuple([term.wrapped(s32.lo, s32.hi) for term in terms]) for terms in (shape, strides))
         self._values[stmt.buffer] = Pointer(base.memory, start, base.first, base.limit, shape, strides)
 
-    def _for(self, stmt: For) -> Iterator[Event]:
-        type_, decide = stmt.var.type, self._path.decide
+    def _for(self, stmt: For) -> Iterator[Stop]:
+        type_ = stmt.var.type
         index, bound, step = (self._evaluate(operand)[0].wrapped(type_.lo, type_.hi) for operand in stmt.exprs)
-        self._require(TRUE if decide(at_least(step, 1)) else FALSE)
-        while decide(at_least(bound, index + 1)):
-            self._values[stmt.var] = (index.wrapped(type_.lo, type_.hi),)
-            yield from self._block(stmt.body)
-            index += step
-            self._require(at_least(-index, -type_.hi))
+        self._require(TRUE if self._path.decide(at_least(step, 1)) else FALSE)
+        return self._loop(LoopHead(self, stmt, index, bound, step))
 
-    def _holds(self, cond: Expr) -> bool:
-        first, *others = self._evaluate(cond)
-        self._require(all_of(equal(first, lane) for lane in others))
-        return self._path.decide(first)
+    def _while(self, stmt: While) -> Iterator[Stop]:
+        return self._loop(LoopHead(self, stmt))
 
-    def _while(self, stmt: While) -> Iterator[Event]:
-        while self._holds(stmt.cond):
-            yield from self._block(stmt.body)
+    def _loop(self, head: LoopHead) -> Iterator[Stop]:
+        yield head
+        while self._path.decide(self.goes_on(head)):
+            yield from self._trip(head)
+            yield head
 
-    def _if(self, stmt: If) -> Iterator[Event]:
-        return self._block(stmt.then if self._holds(stmt.cond) else stmt.otherwise)
+    def goes_on(self, head: LoopHead) -> Term:
+        return at_least(head.bound, head.index + 1) if isinstance(head.stmt, For) else self._truth(head.stmt.cond)
 
-    def _switch(self, stmt: Switch) -> Iterator[Event]:
+    def trips(self, head: LoopHead, count: int) -> Iterator[Stop]:
+        """So many trips, each of which is required to take place."""
+        for _ in range(count):
+            self._require(self.goes_on(head))
+            yield from self._trip(head)
+
+    def _trip(self, head: LoopHead) -> Iterator[Stop]:
+        stmt = head.stmt
+        if isinstance(stmt, For):
+            self._values[stmt.var] = (head.index.wrapped(stmt.var.type.lo, stmt.var.type.hi),)
+        yield from self._block(stmt.body)
+        head.index, head.trips_run, self._steps = head.index + head.step, head.trips_run + 1, self._steps + 1
+        if isinstance(stmt, For):
+            self._require(at_least(-head.index, -stmt.var.type.hi))
+
+    def _truth(self, cond: Expr) -> Term:
+        lanes: Lanes = self._evaluate(cond)
+        self._require(all_of(equal(lanes[0], lane) for lane in lanes[1:]))
+        return lanes[0]
+
+    def _if(self, stmt: If) -> Iterator[Stop]:
+        return self._block(stmt.then if self._path.decide(self._truth(stmt.cond)) else stmt.otherwise)
+
+    def _switch(self, stmt: Switch) -> Iterator[Stop]:
         (selector,) = self._evaluate(stmt.selector)
         taken = (body for value, body in stmt.cases if self._path.decide(equal(selector, constant(value))))
         return self._block(next(taken, stmt.default))
 
-    def _group(self, stmt: StmtGroup) -> Iterator[Event]:
+    def _group(self, stmt: StmtGroup) -> Iterator[Stop]:
         return self._block(stmt.body)
 
     def _mask(self, stmt: Store | Send, lanes: int = 1) -> Lanes:
@@ -248,7 +326,7 @@ class Machine:
             target.store(type_, (at,), new, require, (on,))
 
 
-_RUNNERS: dict[type, Callable[[Machine, Any], Iterable[Event] | None]] = {
+_RUNNERS: dict[type, Callable[[Machine, Any], Iterable[Stop] | None]] = {
     Let: Machine._let,
     Alloc: Machine._alloc,
     View: Machine._view,

@@ -12,6 +12,7 @@ from jitir.prover.operators import Lanes, Require
 from jitir.prover.terms import FALSE, TRUE, Term, all_of, at_least, choice, constant, equal, function, implies, unknown
 
 Byte = tuple[Term, int]  # A value, and which of its bytes this is. Most are never taken apart.
+Cell = tuple[int, Type]  # A constant offset, and the type of a value that was stored there.
 
 
 class _Write(NamedTuple):
@@ -46,6 +47,17 @@ class Memory:
         self.size = size  # None for global memory.
         self._history: list[_Write | _Overwrite] = []
         self._latest: dict[int, Byte] = {}
+        self.cells: dict[Cell, None] = {}
+        self.changed: set[Cell | None] = set()  # None stands for a change that may be anywhere.
+
+    def copy(self) -> Memory:
+        copy = Memory(self.name, self.size, self.address)
+        copy._history, copy._latest, copy.cells = self._history.copy(), self._latest.copy(), self.cells.copy()
+        return copy
+
+    def take_contents(self, other: Memory) -> None:
+        self._history, self._latest = other._history.copy(), other._latest.copy()
+        self.changed.add(None)
 
     def read(self, offset: Term, type_: Type) -> Term:
         return _joined([self._byte(offset, at) for at in range(type_.bits // 8)]).wrapped(type_.lo, type_.hi)
@@ -74,14 +86,18 @@ class Memory:
         if offset.parts:
             self._settle()
             self._history += [_Write(offset + at, (value, at)) for at in range(type_.bits // 8)]
+            self.changed.add(None)
         else:
             self._latest.update({offset.const + at: (value, at) for at in range(type_.bits // 8)})
+            self.cells[offset.const, type_.elem] = None
+            self.changed.add((offset.const, type_.elem))
 
     def overwrite(self, guard: Term, label: Hashable) -> None:
         if guard.lo:
             self._history, self._latest = [], {}
         self._settle()
         self._history.append(_Overwrite(guard, label))
+        self.changed.add(None)
 
     def _settle(self) -> None:
         if self._latest:

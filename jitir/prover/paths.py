@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from jitir.prover.encodings import BitVectors, Integers
 from jitir.prover.terms import FALSE, Model, Term, negated
@@ -19,6 +20,10 @@ class EmptyPath(Exception):
     """No input is left on the path: the first kernel has an error on all of them."""
 
 
+class Parted(Exception):
+    """On all of this path the kernels differ, unless the first one goes on to have an error."""
+
+
 class Solver:
     def __init__(self, seconds: float) -> None:
         self._seconds, self._deadline = seconds, time.monotonic() + seconds
@@ -29,6 +34,16 @@ class Solver:
         if left <= 0:
             raise GaveUp(f"out of time after {self._seconds:g} s")
         return left
+
+    @contextmanager
+    def limited(self, share: float) -> Iterator[None]:
+        """The block gives up after this share of the time that is left."""
+        deadline = self._deadline
+        self._deadline -= self.time_left() * (1 - share)
+        try:
+            yield
+        finally:
+            self._deadline = deadline
 
     def model(self, truths: Sequence[Term]) -> Model | None:
         """Values that make all of the truths hold. None means that there are none, and never that time ran out."""
@@ -76,6 +91,12 @@ class Path:
         if not truth.lo:
             self._claims[truth] = None
 
+    def demand(self, truth: Term) -> None:
+        """Claim something without which the second kernel cannot go on."""
+        if not truth.hi:
+            raise Parted
+        self.claim(truth)
+
     def decide(self, truth: Term) -> bool:
         """Its value on this path. If it may be either, another path takes the true side, so short loops go first."""
         if not truth.parts:
@@ -98,6 +119,12 @@ class Path:
             self._explorer.valid.add(truth)
             return True
         return bool(self._facts) and self.example(negated(truth)) is None
+
+    def parts(self, *truths: Term) -> Explorer:
+        """Paths that cover the inputs of this one on which the truths hold. Nothing that they assume comes back."""
+        explorer = Explorer(self.solver, [*self._facts, *truths])
+        explorer.valid = self._explorer.valid
+        return explorer
 
     def example(self, *truths: Term) -> Model | None:
         return self.solver.model([*self._facts, *truths])

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import enum
-import itertools
 from importlib.util import find_spec
 
 import attrs
 
 from jitir.errors import UsageError
-from jitir.interp.check import check, is_dealt_out
+from jitir.interp.check import CHECK_STEPS, check, is_dealt_out
 from jitir.interp.interface import takes_any_launch
 from jitir.interp.renaming import with_matching_names
 from jitir.interp.samples import Sample, named_inputs
@@ -81,18 +80,21 @@ def prove(
         return Proof(Verdict.UNKNOWN, "the second kernel deals the work to a grid, and a proof covers one thread")
     comparison, doubts = Comparison(*with_matching_names(before, after), solver), 0
     try:
-        for sample in itertools.islice(comparison.counterexamples(), _DOUBTS):
-            confirmed = check(before, after, inputs=[sample, *_overlapping(before, sample)])
+        for sample, is_guess in comparison.counterexamples():
+            steps = _SAMPLE_STEPS if is_guess else CHECK_STEPS
+            confirmed = check(before, after, inputs=[sample, *_overlapping(before, sample)], max_steps=steps)
             if confirmed.difference and not confirmed.outlasted:
                 return Proof(Verdict.REFUTED, confirmed.difference, confirmed.sample)
-            doubts += 1
+            doubts += not is_guess
+            if doubts == _DOUBTS:
+                break
     except GaveUp as error:
         return Proof(Verdict.UNKNOWN, f"{error}, on path {comparison.paths}")
     if doubts:
         return Proof(Verdict.UNKNOWN, _UNCONFIRMED)
     if not comparison.any_input_runs:
         return Proof(Verdict.UNKNOWN, "the first kernel has an error on every input")
-    paths = f"{comparison.paths} path{'s' * (comparison.paths > 1)}"
+    paths = f"{comparison.paths} path{'s' * (comparison.paths > 1)}{', by induction' * comparison.induction.is_used}"
     note = _NO_LAUNCH if takes_any_launch(after) and (before.grid or before.threads != after.threads) else ""
     return Proof(Verdict.PROVED, f"same events on all inputs in range, along {paths}{note}")
 

@@ -221,6 +221,12 @@ def at_least(a: Term, b: Term | int) -> Term:
     return _atom(Kind.NOT_NEGATIVE, (gap,), 0, 1)
 
 
+def without_multiples(value: Term, modulus: int) -> Term:
+    """A congruent term, without the parts that are multiples of `modulus`."""
+    reduced = _sum([(atom, c) for atom, c in value.parts if c % modulus], value.const)
+    return reduced - modulus * _nearest_multiple(reduced.const, modulus)
+
+
 def equal(a: Term, b: Term) -> Term:
     if a == b:
         return TRUE
@@ -228,8 +234,7 @@ def equal(a: Term, b: Term) -> Term:
     for modulus in (1 << 32, 1 << 64):
         # Values this close are equal if they are congruent, which makes their wraps drop out.
         if -modulus < gap.lo and gap.hi < modulus:
-            reduced = _sum([(atom, c) for atom, c in gap.parts if c % modulus], gap.const)
-            reduced -= modulus * _nearest_multiple(reduced.const, modulus)
+            reduced = without_multiples(gap, modulus)
             gap = reduced if -modulus < reduced.lo and reduced.hi < modulus else gap
             break
     return all_of([at_least(gap, 0), at_least(-gap, 0)])
