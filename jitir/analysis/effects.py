@@ -93,10 +93,15 @@ def _payload_bytes(message: Message) -> int:
     return (_WORD_BYTES[word] if word else int(bits) // 8) * prod(map(int, re.findall("[0-9]+", counts)))
 
 
+def may_alias(a: Buffer, b: Buffer) -> bool:
+    """Any two parameters or views may be one array."""
+    return a is b or (a.space is b.space is not Space.REGISTER and not (a.size and b.size))
+
+
 def may_overlap(a: Access, b: Access, algebra: Algebra) -> bool:
-    """For two accesses that see the same values of their variables. Any two parameters or views may be one array."""
+    """For two accesses that see the same values of their variables."""
     if a.buffer is not b.buffer:
-        return a.buffer.space is b.buffer.space is not Space.REGISTER and not (a.buffer.size and b.buffer.size)
+        return may_alias(a.buffer, b.buffer)
     if a.offset is None or b.offset is None or (a.offset.summary | b.offset.summary) & LOADS:
         return True
     if algebra.data.is_data(a.offset) or algebra.data.is_data(b.offset):

@@ -1,0 +1,375 @@
+"""Which two accesses of a thread may touch the same bytes, and how many trips apart in each loop around both.
+
+Each counter is written as its start plus a number of steps, for one run of each statement. Two tests then try to show
+that the gap between the addresses is never small. One uses its range and divisibility. The other puts in the loops'
+bounds as sums, which tells rows apart whose length is a parameter. What neither can rule out is a dependence.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Sequence
+from functools import cache, cached_property
+from math import gcd
+from typing import NamedTuple
+
+from jitir.algebra.polynomials import Sum
+from jitir.algebra.resolver import Resolver
+from jitir.analysis.effects import Access, Effects, effects, may_alias
+from jitir.analysis.extremes import Limits, atoms_of, last_step, lower_bound, substituted
+from jitir.analysis.outline import Outline, Place
+from jitir.analysis.tiling import parallel_loop
+from jitir.ir.atomics import ATOMICS
+from jitir.ir.expr import Buffer, Expr, Space, Var, cast
+from jitir.ir.kernel import Kernel
+from jitir.ir.stmt import For, Send, Stmt, View, While
+from jitir.ir.types import s64, u8
+from jitir.values.intervals import Range, congruent, point, spaced
+
+FAR = 1 << 64  # More trips than any loop has.
+SAME, LATER, EARLIER = point(0), Range(1, FAR), Range(-FAR, -1)
+_CASES = 3  # How often a range of distances is split, into its nearest and the rest, before the tests give up.
+_VERBS = {"flow": ("writes", "reads"), "anti": ("reads", "writes"), "output": ("writes", "writes")}
+
+
+class Dependence(NamedTuple):
+    """`source` runs before `sink`, and the result may change if it does not.
+
+    `kind` is "flow" (a write, then a read), "anti" (a read, then a write), "output" (two writes), or "order": one
+    of the two is a barrier, an atomic or a call. `distances` holds the sink's trip less the source's, for the loops
+    around both from the outermost in.
+    """
+
+    source: Stmt
+    sink: Stmt
+    kind: str
+    buffers: tuple[Buffer, ...]  # The source's and the sink's, unless the kind is "order".
+    distances: tuple[Range, ...]
+
+    def __str__(self) -> str:
+        if self.kind == "order":
+            what = "the first must stay before the second"
+        else:
+            (first, second), (a, b) = _VERBS[self.kind], self.buffers
+            what = f"the first {first} {a.name}, and the second {second} {'it' if a is b else b.name}"
+            what += ", which may be the same array" * (a is not b)
+        trips = ", ".join(map(_distance_text, self.distances))
+        heading = f"{what}, at a distance of ({trips})" if trips else what
+        return "\n  ".join([heading, _statement_text(self.source), _statement_text(self.sink)])
+
+
+def _distance_text(distance: Range) -> str:
+    ends = dict.fromkeys("" if abs(end) >= FAR else str(end) for end in distance[:2])
+    return "..".join(ends)
+
+
+def _statement_text(stmt: Stmt) -> str:
+    text = repr(stmt).splitlines()[0]
+    return f"{f'{stmt.loc}: ' if stmt.loc else ''}{text if len(text) <= 80 else text[:77] + '...'}"
+
+
+class _Touch(NamedTuple):
+    place: Place
+    access: Access
+
+
+class Dependences:
+    """Iterate over it for all the dependences of a kernel, or ask about some with `find`.
+
+    Accesses to the buffers in `without` are left out.
+    """
+
+    def __init__(self, source: Kernel | Outline, without: Collection[Buffer] = ()) -> None:
+        self.outline = outline = source if isinstance(source, Outline) else Outline(source)
+        self._without, self.effects = without, cache(self._effects)
+        self.level = outline.algebra().polys.level  # How many of the loops around an expression can change it.
+        self._restrict = {param.symbol for param in outline.kernel.params if param.restrict}
+
+    @cached_property
+    def resolver(self) -> Resolver:
+        return Resolver.of_kernel(self.outline.kernel)
+
+    def __iter__(self) -> Iterator[Dependence]:
+        """One for each pair of accesses and each combination of the distances' signs."""
+        places = self._acting(self.outline.places)
+        for source in places:
+            for sink in places:
+                for kind, pair in self._pairs(source, sink):
+                    for signs in pair.directions(()):
+                        yield Dependence(source.stmt, sink.stmt, kind, pair.buffers, pair.tightened(signs))
+
+    def find(self, sources: Sequence[Place], sinks: Sequence[Place], distances: Sequence[Range]) -> Dependence | None:
+        """One that leads from a source to a sink, or from and to statements inside those, or else None.
+
+        `distances` is for the outermost loops around both, and each holds numbers of one sign. The rest are free.
+        """
+        later = self._acting(self.inside(sinks))
+        for source in self._acting(self.inside(sources)):
+            for sink in later:
+                for kind, pair in self._pairs(source, sink):
+                    if (signs := next(pair.directions(tuple(distances)), None)) is not None:
+                        return Dependence(source.stmt, sink.stmt, kind, pair.buffers, pair.tightened(signs))
+        return None
+
+    def inside(self, places: Sequence[Place]) -> list[Place]:
+        return [inner for place in places for inner in self.outline.places[place.at : place.end + 1]]
+
+    def _effects(self, place: Place) -> Effects:
+        stmt, (reads, writes, is_opaque, is_barrier) = place.stmt, effects(place.stmt)
+        if isinstance(stmt, Send) and stmt.message.type:
+            is_opaque = stmt.message.op in ATOMICS
+            reads = reads[:-1] if stmt.message.op == "prefetch" else reads  # Only its address is read.
+        reads, writes = (
+            [each for each in side if self.whole(each.buffer) not in self._without] for side in (reads, writes)
+        )
+        return Effects(reads, writes, is_opaque, is_barrier)
+
+    def _acting(self, places: Sequence[Place]) -> list[Place]:
+        return [place for place in places if any(self.effects(place))]
+
+    def _pairs(self, source: Place, sink: Place) -> Iterator[tuple[str, _Pair]]:
+        first, second = self.effects(source), self.effects(sink)
+        for kind, earlier, later in (
+            ("flow", first.writes, second.reads),
+            ("anti", first.reads, second.writes),
+            ("output", first.writes, second.writes),
+        ):
+            for a in dict.fromkeys(earlier):
+                for b in dict.fromkeys(later):
+                    if self._may_alias(a.buffer, b.buffer):
+                        yield kind, _AccessPair(self, _Touch(source, a), _Touch(sink, b))
+        if self._orders(source, second, before=True) or self._orders(sink, first, before=False):
+            yield "order", _Pair(self, source, sink)
+
+    def _orders(self, place: Place, other: Effects, before: bool) -> bool:
+        """Whether a barrier or a call must stay before, or after, a statement with these effects."""
+        own = self.effects(place)
+        if not own.is_opaque:
+            return False
+        if other.is_opaque or any(access.buffer.space is not Space.REGISTER for access in other.writes):
+            return True
+        if not own.is_barrier:
+            return False
+        # Other threads run this code too. A read waits only for writes that they can reach before the barrier.
+        last = loops_around(place)[0].end if place.block.level else place.at
+        written = [buffer for buffer, at in self._first_writes.items() if at <= last or not before]
+        return any(self._may_alias(access.buffer, buffer) for access in other.reads for buffer in written)
+
+    @cached_property
+    def _first_writes(self) -> dict[Buffer, int]:
+        writes = ((buffer, place.at) for place in reversed(self.outline.places) for buffer in place.stmt.writes)
+        return {buffer: at for buffer, at in writes if buffer.space is not Space.REGISTER}
+
+    def views(self, buffer: Buffer) -> list[View]:
+        """Those that lead from a buffer to the parameter or alloc of which it is a part."""
+        found = []
+        while not buffer.size and isinstance(view := self.resolver.definitions.get(buffer), View):
+            found.append(view)
+            buffer = view.parent
+        return found
+
+    def whole(self, buffer: Buffer) -> Buffer:
+        return views[-1].parent if (views := self.views(buffer)) else buffer
+
+    def _may_alias(self, a: Buffer, b: Buffer) -> bool:
+        if not may_alias(a, b):
+            return False
+        a, b = self.whole(a), self.whole(b)
+        return a is b or (may_alias(a, b) and self._restrict.isdisjoint((a, b)))
+
+
+def dependences(kernel: Kernel) -> list[Dependence]:
+    """All that a kernel may have, in the order of their sources. Masks and guards are taken to hold."""
+    return list(Dependences(kernel))
+
+
+def loops_around(place: Place) -> list[Place]:
+    return [block.owner for block in place.block.path if block.is_loop and block.owner]
+
+
+class _Pair:
+    """Two statements that conflict whenever both run."""
+
+    buffers: tuple[Buffer, ...] = ()
+
+    def __init__(self, owner: Dependences, source: Place, sink: Place) -> None:
+        self.loops = [a for a, b in zip(loops_around(source), loops_around(sink)) if a is b]
+        # The condition of a while is also evaluated after its body.
+        self._in_order = source.at < sink.at or (isinstance(sink.stmt, While) and sink.at < source.at <= sink.end)
+        ranges = owner.outline.ranges
+        self._farthest = [ranges.trips(p.stmt).hi - 1 if isinstance(p.stmt, For) else FAR for p in self.loops]
+
+    def meets(self, distances: tuple[Range, ...]) -> bool:
+        return True
+
+    def directions(self, given: tuple[Range, ...]) -> Iterator[tuple[Range, ...]]:
+        """Each way to go on from the given distances at which the source runs first and may meet the sink."""
+        clipped = [each.clipped(-farthest, farthest) for each, farthest in zip(given, self._farthest)]
+        distances = tuple(each for each in clipped if each)
+        leading = next((each for each in distances if each != SAME), SAME)
+        if None in clipped or leading.lo < 0 or not self.meets(distances):
+            return
+        if len(distances) < len(self.loops):
+            for sign in (SAME, LATER, EARLIER):
+                yield from self.directions((*distances, sign))
+        elif leading != SAME or self._in_order:
+            yield distances
+
+    def tightened(self, distances: tuple[Range, ...]) -> tuple[Range, ...]:
+        for at in range(len(distances)):
+            distances = self._trimmed(self._trimmed(distances, at, from_lo=True), at, from_lo=False)
+        return distances
+
+    def _trimmed(self, distances: tuple[Range, ...], at: int, from_lo: bool) -> tuple[Range, ...]:
+        """Cut from one end of a range as many distances as the tests rule out."""
+        lo, hi, _ = distances[at]
+
+        def within(first: int, last: int) -> tuple[Range, ...]:
+            return (*distances[:at], spaced(first, last), *distances[at + 1 :])
+
+        def meets_near_end(count: int) -> bool:
+            return self.meets(within(lo, lo + count) if from_lo else within(hi - count, hi))
+
+        cut = 0 if meets_near_end(0) else bisect_left(range(min(hi - lo, s64.hi)), True, key=meets_near_end)
+        return within(lo + cut, hi) if from_lo else within(lo, hi - cut)
+
+
+class _Steps(NamedTuple):
+    """A counter is `init + stride * x`, where `x` goes from 0 in steps of `unit`, up to `last` if that is known."""
+
+    init: Sum
+    stride: Sum
+    unit: int
+    last: Sum | None
+
+
+class _AccessPair(_Pair):
+    def __init__(self, owner: Dependences, source: _Touch, sink: _Touch) -> None:
+        super().__init__(owner, source.place, sink.place)
+        self._owner, self._touches, self.buffers = owner, (source, sink), (source.access.buffer, sink.access.buffer)
+        self._resolver, self._polys = owner.resolver, owner.resolver.polys
+        self._window = 1 - sink.access.size, source.access.size - 1  # Of the sink's address less the source's.
+        self._modulus = 0  # The addresses equal their sums, or else do so modulo this.
+        first, second = map(owner.whole, self.buffers)
+        self._addresses = [self._address(touch.access) if first is second else None for touch in self._touches]
+
+    def _address(self, access: Access) -> Sum | None:
+        if access.offset is None or (address := self._resolver.wrapping(access.offset)) is None:
+            return None
+        if not (address.range.fits(access.offset.type) and address.range.fits(s64)):
+            self._modulus = gcd(self._modulus, 1 << access.offset.type.bits)
+        for view in self._owner.views(access.buffer):
+            if (start := self._resolver.value(view.offset)) is None:
+                return None
+            address = self._polys.add(address, self._polys.scale(start, (view.buffer.elem or u8).size))
+        return address
+
+    def meets(self, distances: tuple[Range, ...], cases: int = _CASES) -> bool:
+        shared = next((at for at, each in enumerate(distances) if each != SAME), len(distances))
+        if shared < len(distances) and self._is_private(shared):
+            return False
+        if not self._may_meet(distances, shared):
+            return False
+        at = next((at for at, each in enumerate(distances) if each.lo < each.hi), None)
+        if at is None or not cases or None in self._addresses:
+            return True
+        lo, hi, _ = distances[at]
+        parts = (point(lo), spaced(lo + 1, hi)) if lo > 0 else (point(hi), spaced(lo, hi - 1))
+        return any(self.meets((*distances[:at], part, *distances[at + 1 :]), cases - 1) for part in parts)
+
+    def _is_private(self, level: int) -> bool:
+        """Whether each trip of that loop has the bytes to itself: by a new alloc, or by the promise `parallel`."""
+        buffer, loop = self.buffers[0], self.loops[level]
+        if buffer.space is Space.REGISTER:
+            return self._owner.level(buffer) > level
+        group = loop.block.owner
+        return buffer.space is Space.GLOBAL and group is not None and parallel_loop(group.stmt) is loop.stmt
+
+    def _may_meet(self, distances: tuple[Range, ...], shared: int) -> bool:
+        found = self._gap(distances, shared)
+        if found is None:
+            return True
+        (gap, limits), (lo, hi), polys = found, self._window, self._polys
+        values, modulus = gap.range, self._modulus
+        if modulus and (values.lo <= hi - modulus or values.hi >= lo + modulus):
+            period = gcd(values.step, modulus)
+            return lo + (values.lo - lo) % period <= hi
+        if values.clipped(lo, hi) is None:
+            return False
+        least, negated_most = (lower_bound(polys, side, limits).range.lo for side in (gap, polys.scale(gap, -1)))
+        return least <= hi and -negated_most >= lo
+
+    def _gap(self, distances: tuple[Range, ...], shared: int) -> tuple[Sum, list[Limits]] | None:
+        """The sink's address less the source's, and the limits of its unknowns, from the innermost loop out.
+
+        The two runs agree in all that the first `shared` loops define. For the rest each has unknowns of its own.
+        """
+        if self._addresses[0] is None or self._addresses[1] is None:
+            return None
+        runs = [_Run(self._owner, shared) for _ in self._touches]
+        limits: list[Limits] = []
+        for at in range(shared, len(distances)):
+            if not isinstance(loop := self.loops[at].stmt, For):
+                continue
+            earlier, later = runs if distances[at].lo >= 0 else runs[::-1]
+            first, second = earlier.steps(loop), later.steps(loop)
+            if first and second:
+                trips = earlier.count(loop, first, self._polys.constant(0), Range(0, self._farthest[at]), limits)
+                apart = distances[at] if distances[at].lo >= 0 else distances[at].scaled(-1)
+                later.count(loop, second, trips, apart, limits, is_open=apart.hi >= self._farthest[at])
+        for run, touch in zip(runs, self._touches):
+            for place in loops_around(touch.place)[len(distances) :]:
+                if isinstance(place.stmt, For) and (steps := run.steps(place.stmt)):
+                    most = max(self._owner.outline.ranges.trips(place.stmt).hi - 1, 0)
+                    run.count(place.stmt, steps, self._polys.constant(0), Range(0, most), limits)
+        source, sink = runs[0].value(self._addresses[0]), runs[1].value(self._addresses[1])
+        return source and sink and (self._polys.subtract(sink, source), limits[::-1])
+
+
+class _Run:
+    """One run of a statement, for one lane. It has an unknown for each atom in which another run may differ."""
+
+    def __init__(self, owner: Dependences, shared: int) -> None:
+        self._level, self._resolver, self._polys = owner.level, owner.resolver, owner.resolver.polys
+        self._shared = shared
+        self._own: dict[Expr, Sum] = {}
+
+    def _unknown(self, values: Range) -> Sum:
+        var = Var("unknown", s64)
+        self._resolver.ranges.assume(var, values)
+        return self._polys.atom(var)
+
+    def value(self, value: Sum | None) -> Sum | None:
+        if value is None:
+            return None
+        for atom in atoms_of(value):
+            if atom not in self._own and (atom.type.lanes > 1 or self._level(atom) > self._shared):
+                self._own[atom] = self._unknown(self._polys.atom(atom).range)
+        polys = self._polys
+        lanes = self._unknown(Sum(polys.of_terms((), value.poly.ramp), value.const).range)
+        scalar = substituted(polys, Sum(polys.of_terms(value.poly.terms)), self._own)
+        return scalar and polys.add(scalar, lanes)
+
+    def steps(self, loop: For) -> _Steps | None:
+        init, bound, step = (self.value(self._resolver.value(cast(loop.var.type, e))) for e in loop.exprs)
+        if init is None or step is None:
+            return None
+        if not step.is_const or step.const < 1:
+            return _Steps(init, step, 1, None)
+        length = bound and self._polys.subtract(bound, init)
+        last = length and last_step(length, step.const)
+        return _Steps(init, self._polys.constant(1), step.const, last)
+
+    def count(
+        self, loop: For, steps: _Steps, start: Sum, trips: Range, limits: list[Limits], is_open: bool = True
+    ) -> Sum:
+        """Say that the loop has gone that many trips beyond `start`. If `is_open`, its bound is the tighter limit."""
+        polys, (lo, hi) = self._polys, (trips.lo * steps.unit, trips.hi * steps.unit)
+        more = self._unknown(congruent(lo, hi, 0, steps.unit))
+        if (atom := more.poly.atom) is not None:
+            last = polys.subtract(steps.last, start) if is_open and steps.last else polys.constant(hi)
+            limits.append(Limits(atom, polys.constant(lo), last))
+        gone = polys.add(start, more)
+        if (moved := polys.multiply(steps.stride, gone)) is not None:
+            self._own[loop.var] = polys.add(steps.init, moved)
+        return gone
