@@ -26,6 +26,7 @@ class CallSite:
     _support: Support
     options: tuple[int | str, ...] = ()
     result: str = ""
+    address: str | None = None  # Of the first operand of an `expression`, if that is an aligned word of global memory.
 
     @property
     def dialect(self) -> str:

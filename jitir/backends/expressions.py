@@ -181,7 +181,8 @@ class Expressions:
             isinstance(node, Load) and held_as(node.type) is stored_as(node.type) and self.layout.is_aligned(node)
         )
         is_dense = isinstance(node, Load) and node.stride * 8 == node.type.bits
-        if node.type.lanes > 1 and (isinstance(node, Apply) or (is_plain and is_dense)):
+        is_result = isinstance(node, Apply) and not function_named(node.name).expression
+        if node.type.lanes > 1 and (is_result or (is_plain and is_dense)):
             return f"(&{code.at(0).text})"
         return self.argument(node, code)
 
@@ -190,11 +191,19 @@ class Expressions:
             for line in lines:
                 self.out.line(line)
 
+    def _address(self, operands: Sequence[Expr]) -> str | None:
+        node = operands[0] if operands else None
+        if not isinstance(node, Load) or node.buffer.space is not Space.GLOBAL or node.type.lanes > 1:
+            return None
+        is_word = node.type.bits >= 32 and self.layout.is_aligned(node)
+        return self.place(node, self.code(node.offset)).address.text if is_word else None
+
     def _apply(self, node: Apply, operands: list[Code]) -> Code:
         function, lanes = function_named(node.name), node.type.lanes
         if function.expression:
             args = tuple(code.within(PREFIX) for code in operands)
-            return Code(function.expression(CallSite(args, node.args, self.support, node.options)))
+            site = CallSite(args, node.args, self.support, node.options, address=self._address(node.args))
+            return Code(function.expression(site))
         args = tuple(map(self._in_place if function.in_place else self.argument, node.args, operands))
         result = self.out.declare("result", f"{held_as(node.type)} ", f"[{lanes}]" * (lanes > 1))
         site = CallSite(args, node.args, self.support, node.options, result)

@@ -192,6 +192,8 @@ class KernelFunction:
         name = self.out.declare(var.name, f"{var.type} ", kept=True) if kept else self.out.name(var.name)
         self.known[var] = Code(name)
         start = f"{name} = {first.text}" if kept else f"{var.type} {name} = {first.text}"
+        if loop.unroll == 1 and self.dialect.kernel_head:
+            self.out.line('_Pragma("unroll 1")')
         with self.out.block(f"for ({start}; {infix(Code(name), '<', end).text}; {name} += {stride.text})"):
             self.block(loop.body)
 

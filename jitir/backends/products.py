@@ -86,7 +86,7 @@ def dot_code(site: CallSite) -> str:
     return "\n".join([*lines, '_Pragma("unroll")', f"for (int _at = 0; _at < {acc.lanes}; ++_at) {step}"])
 
 
-def _multiply_add(site: CallSite, operand: Type, acc: str, x: str, y: str) -> str:
+def multiply_add(site: CallSite, operand: Type, acc: str, x: str, y: str) -> str:
     if operand is bf16:
         _define_bf16_step(site)
         return f"step_bf16({acc}, flushed_f32({x}), flushed_f32({y}))"
@@ -105,7 +105,7 @@ def _product(
     first = f"{k} ? flushed_f32({start}) : {start}" if operand is bf16 else start
     # In a pair of bf16 the odd term goes first. For 8 bits the order makes no difference.
     slots = range(group)[:: -1 if operand is bf16 else 1]
-    steps = [f"{c} = {_multiply_add(site, operand, c, *factors(slot))};" for slot in slots]
+    steps = [f"{c} = {multiply_add(site, operand, c, *factors(slot))};" for slot in slots]
     whole_groups = "\n      ".join(steps)
     return f"""
 for ({index} _i = 0; _i < {m}; ++_i) {{
