@@ -10,15 +10,28 @@ import attrs
 
 from jitir.analysis.groups import group_vars
 from jitir.errors import RunError, StepLimitError, UsageError
+from jitir.interp.arguments import written_params
 from jitir.interp.contents import edge_bits
 from jitir.interp.interface import launch_difference, parameter_difference
 from jitir.interp.outputs import WholeProgram, outcome_difference
 from jitir.interp.program import Program
 from jitir.interp.renaming import with_matching_names
-from jitir.interp.samples import CONTENTS, Sample, fill_of, loaded_types, named_inputs, realised, samples, validated
+from jitir.interp.samples import (
+    CONTENTS,
+    Sample,
+    fill_of,
+    loaded_types,
+    named_inputs,
+    realised,
+    samples,
+    validated,
+    with_implied_sizes,
+)
 from jitir.interp.traces import Run, difference
-from jitir.ir.expr import GRID_VARS, ONE, Buffer, Symbol
+from jitir.ir.expr import GRID_VARS, ONE, Buffer, Space, Symbol
 from jitir.ir.kernel import Kernel, Module
+from jitir.ir.stmt import Alloc
+from jitir.ir.walk import statements
 
 SAMPLES = 12
 CHECK_STEPS = 1_000_000
@@ -78,45 +91,61 @@ def check(
     count: int = SAMPLES,
     max_steps: int = CHECK_STEPS,
     inputs: Iterable[Sample] | None = None,
+    fixed: Sample | None = None,
     compare: str = "events",
     seconds: float = math.inf,
 ) -> CheckResult:
     """Run one thread of each kernel on `count` sampled inputs, or on the given ones, and compare the events.
 
     With `compare="results"`, loads and stores may differ as long as memory ends up the same. Inputs are matched by
-    name, and drawn from the ranges of `before`. No sample is begun after `seconds`. Two modules are run whole and
-    compared by their outputs, and so is a kernel of one group with one that deals its work to a grid.
+    name, and drawn from the ranges of `before`, but for the arrays and scalars in `fixed`. No sample is begun after
+    `seconds`. Two modules are run whole and compared by their outputs. So is a kernel of one group with one that
+    deals its work to a grid, and so are the results of two kernels that use SLM in other ways.
     """
     if compare not in EQUIVALENCES:
         raise UsageError(f"kernels are compared by {' or '.join(EQUIVALENCES)}, not by {compare!r}")
     given = None if inputs is None else list(inputs)
-    if isinstance(before, Module) or isinstance(after, Module) or is_dealt_out(before, after):
-        return _check_outputs(WholeProgram(before), WholeProgram(after), seed, count, max_steps, given)
+    if (
+        isinstance(before, Module)
+        or isinstance(after, Module)
+        or is_dealt_out(before, after)
+        or (compare == "results" and _slm_sizes(before) != _slm_sizes(after))
+    ):
+        return _check_outputs(WholeProgram(before), WholeProgram(after), seed, count, max_steps, given, fixed or {})
     if found := parameter_difference(before, after) or launch_difference(before, after):
         return CheckResult(found)
     deadline = time.monotonic() + seconds
-    result = _Comparison(before, after, compare, max_steps).over(seed, count, given, deadline)
+    result = _Comparison(before, after, compare, max_steps, fixed or {}).over(seed, count, given, deadline)
     if result.difference:  # Only now, since that is rarely the cause.
         first, second = with_matching_names(before, after)
         if first is not before or second is not after:
-            return _Comparison(first, second, compare, max_steps).over(seed, count, given, deadline)
+            return _Comparison(first, second, compare, max_steps, fixed or {}).over(seed, count, given, deadline)
     return result
 
 
+def _slm_sizes(kernel: Kernel) -> list[int]:
+    buffers = (stmt.buffer for stmt in statements(kernel) if isinstance(stmt, Alloc))
+    return sorted(buffer.size for buffer in buffers if buffer.space is Space.SLM)
+
+
 class _Comparison:
-    def __init__(self, before: Kernel, after: Kernel, compare: str, max_steps: int) -> None:
+    def __init__(self, before: Kernel, after: Kernel, compare: str, max_steps: int, fixed: Sample) -> None:
         self.programs = Program(before, one_nan=True), Program(after, one_nan=True)
         names, other_names = named_inputs(before), named_inputs(after)
         self.names = names | {name: s for name, s in other_names.items() if s in GRID_VARS and name not in names}
         self.other_names, self.compare, self.max_steps = other_names, compare, max_steps
         self.elements = {name: symbol.elem for name, symbol in names.items() if isinstance(symbol, Buffer)}
         self.limit, self.spent = max_steps, 0
+        self.fixed = with_implied_sizes(before, fixed) if fixed else {}
+        # The other threads run the same kernel, so results cannot depend on a store that it does not have.
+        written = {param.symbol for param, is_written in zip(before.params, written_params(before)) if is_written}
+        self.unwritten = {name for name, symbol in names.items() if compare == "results" and symbol not in written}
 
     def over(self, seed: int, count: int, inputs: list[Sample] | None, deadline: float) -> CheckResult:
         first, result = self.programs[0], CheckResult(compares=self.compare)
-        given = None if inputs is None else [validated(first.kernel, sample, self.names) for sample in inputs]
+        given = None if inputs is None else [validated(first.kernel, s | self.fixed, self.names) for s in inputs]
         finished: list[Sample] = []
-        for drawn in samples(first, count, seed, self.names) if given is None else given:
+        for drawn in samples(first, count, seed, self.names, self.fixed) if given is None else given:
             if time.monotonic() > deadline:
                 break
             for sample in [drawn] if given else _with_smaller_contents(drawn):
@@ -146,7 +175,8 @@ class _Comparison:
 
     def _run(self, which: int, sample: Sample, steps: int, crowded: bool) -> Run:
         names = self.other_names if which else self.names
-        return Run(self.programs[which], sample, names, self.elements, steps, crowded, self.compare == "results")
+        results = self.compare == "results"
+        return Run(self.programs[which], sample, names, self.elements, steps, crowded, results, self.unwritten)
 
     def _first(self, sample: Sample) -> Run:
         run = self._run(0, sample, self.limit, crowded=True)
@@ -194,15 +224,22 @@ def is_dealt_out(before: Kernel, after: Kernel) -> bool:
 
 
 def _check_outputs(
-    first: WholeProgram, second: WholeProgram, seed: int, count: int, max_steps: int, inputs: list[Sample] | None
+    first: WholeProgram,
+    second: WholeProgram,
+    seed: int,
+    count: int,
+    max_steps: int,
+    inputs: list[Sample] | None,
+    fixed: Sample,
 ) -> CheckResult:
     result, names = CheckResult(compares="outputs"), named_inputs(first.head)
     if first.parameter_kinds != second.parameter_kinds:
         return attrs.evolve(result, difference="the programs take different parameters")
     if found := parameter_difference(first.entry, second.entry, by_position=True):
         return attrs.evolve(result, difference=found)
-    room = max_steps
-    for drawn in first.samples(count, seed) if inputs is None else [validated(first.entry, s, names) for s in inputs]:
+    room, fixed = max_steps, with_implied_sizes(first.entry, fixed)
+    given = None if inputs is None else [validated(first.entry, sample | fixed, names) for sample in inputs]
+    for drawn in first.samples(count, seed, fixed) if given is None else given:
         old = None
         for sample in _with_smaller_contents(drawn):
             try:

@@ -61,8 +61,8 @@ class WholeProgram:
 
         return launch
 
-    def samples(self, count: int, seed: int) -> Iterator[Sample]:
-        return samples(self._sampled, count, seed, types=self._types)
+    def samples(self, count: int, seed: int, fixed: Sample | None = None) -> Iterator[Sample]:
+        return samples(self._sampled, count, seed, fixed=fixed, types=self._types)
 
     def arguments(self, sample: Sample) -> list[Any]:
         """Each buffer gets fresh memory that holds noise."""

@@ -60,6 +60,12 @@ def named_inputs(kernel: Kernel, whole_grid: bool = False) -> dict[str, Symbol]:
     return {fresh(symbol.name): symbol for symbol in symbols}
 
 
+def overlappable(kernel: Kernel, names: dict[str, Symbol]) -> list[str]:
+    """The buffers that a caller may make one array."""
+    apart = {param.symbol for param in kernel.params if param.restrict}
+    return [name for name, symbol in names.items() if isinstance(symbol, Buffer) and symbol not in apart]
+
+
 def _integer(values: Range, number: int, rng: random.Random) -> int:
     """The lowest values first, then the highest, then by turns small ones, any, and those near the ends."""
     if number < 2:
@@ -126,7 +132,7 @@ def samples(
     ranges, names = Ranges(kernel), named_inputs(kernel) if names is None else names
     params = {param.symbol: param for param in kernel.params}
     may_overlap, types = types is None, loaded_types(kernel) if types is None else types
-    buffers = [name for name, symbol in names.items() if isinstance(symbol, Buffer)]
+    buffers = overlappable(kernel, names)
     for number in range(count):
         sample: Sample = {}
         for name, symbol in names.items():
@@ -148,7 +154,7 @@ def samples(
             sample |= dict.fromkeys(buffers, _address(align, number, rng))
         sample |= fixed or {}
         _fit_to_grid(program, sample, names, number, rng)
-        yield sample
+        yield sample | (fixed or {})
 
 
 def validated(kernel: Kernel, sample: Sample, names: dict[str, Symbol]) -> Sample:
@@ -169,6 +175,17 @@ def validated(kernel: Kernel, sample: Sample, names: dict[str, Symbol]) -> Sampl
             type_ = u64 if isinstance(symbol, Buffer) else u8 if _BYTE_KEY.fullmatch(name) else s32
             scalar_value(Param(Var(name, type_), (0, type_.hi)), value)
     return sample
+
+
+def with_implied_sizes(kernel: Kernel, fixed: Sample) -> Sample:
+    """Those of the inputs that this kernel takes, with each scalar that is the size of an axis of their arrays."""
+    names, sizes = named_inputs(kernel, whole_grid=True), Sample()
+    name_of: dict[Any, str] = {symbol: name for name, symbol in names.items()}
+    for param in kernel.params:
+        shape = getattr(fixed.get(name_of[param.symbol]), "shape", ())
+        sizes |= {name_of[extent]: size for extent, size in zip(param.shape, shape) if extent in name_of}
+    known = {name: value for name, value in (sizes | fixed).items() if name in names}
+    return validated(kernel, known, {name: names[name] for name in known})
 
 
 def _fit_to_grid(program: Program, sample: Sample, names: dict[str, Symbol], number: int, rng: random.Random) -> None:

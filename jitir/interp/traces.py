@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,8 @@ _LARGE_ALLOC = 1 << 16  # Bytes.
 
 
 class Run(Thread):
-    """If it is `crowded`, other threads change SLM and global memory while it waits at a barrier.
+    """If it is `crowded`, other threads change SLM and global memory while it waits at a barrier, but for the
+    arrays behind the buffers that are named in `unwritten`.
 
     With `results`, plain loads and stores are no events. Each other event, and the end, shows what memory holds.
     """
@@ -34,6 +35,7 @@ class Run(Thread):
         steps: int,
         crowded: bool,
         results: bool,
+        unwritten: Collection[str] = (),
     ) -> None:
         super().__init__(trace=True, max_steps=steps)
         self.crowded, self.waited, self.traces_accesses = crowded, False, not results
@@ -47,11 +49,13 @@ class Run(Thread):
                 pointer = inputs[buffer]
                 self._shared[buffer] = pointer.memory
                 self.extents |= {pointer.memory.name: (pointer.shape, pointer.strides)} if buffer.elem else {}
+            steady = {memory.address for memory in self._shared.values() if memory.name in unwritten}
             with np.errstate(all="ignore"):
                 for _ in program.start(self, inputs):
                     self.waited = True
-                    for memory in self._shared.values() if crowded else ():
-                        memory.scramble(len(self.events))
+                    for symbol, memory in self._shared.items() if crowded else ():
+                        if symbol not in inputs or memory.address not in steady:
+                            memory.scramble(len(self.events))
             if results:
                 self._shared = {buffer: self._shared[buffer] for buffer in program.kernel.buffers}  # SLM ends here.
                 self.record(Seq(), ("the end", (), []))

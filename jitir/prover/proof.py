@@ -11,9 +11,8 @@ from jitir.errors import UsageError
 from jitir.interp.check import CHECK_STEPS, check, is_dealt_out
 from jitir.interp.interface import takes_any_launch
 from jitir.interp.renaming import with_matching_names
-from jitir.interp.samples import Sample, named_inputs
+from jitir.interp.samples import Sample, named_inputs, overlappable
 from jitir.ir.compare import same
-from jitir.ir.expr import Buffer
 from jitir.ir.kernel import Kernel, Module, as_module
 
 SECONDS = 60.0
@@ -100,8 +99,8 @@ def prove(
 
 
 def _overlapping(kernel: Kernel, sample: Sample) -> list[Sample]:
-    """The same inputs, with all buffers at one address."""
-    buffers = [name for name, symbol in named_inputs(kernel).items() if isinstance(symbol, Buffer)]
+    """The same inputs, with all buffers that may overlap at one address."""
+    buffers = overlappable(kernel, named_inputs(kernel))
     return [sample | dict.fromkeys(buffers, 0)] * (len(buffers) > 1)
 
 

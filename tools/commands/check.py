@@ -4,16 +4,25 @@ from __future__ import annotations
 
 import argparse
 import sys
-from typing import TextIO
+import zipfile
+from typing import Any, TextIO
 
-from jitir.errors import UsageError
-from jitir.ir.kernel import Kernel, Module
+from jitir.errors import Location, UsageError
+from jitir.ir.expr import Buffer
+from jitir.ir.kernel import Kernel, Module, as_module
 from jitir.tools.options import add_input_options, load_pair, only_kernel
 
 DIFFERENT, UNDECIDED = 1, 3
 
 
+def add_comparison_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--compare", choices=("events", "results"), help="what must agree (default: events, or what a pass declares)")
+    add("--inputs", metavar="FILE", help="arrays and scalars by name, from numpy.savez; the others are sampled")
+
+
 def add_check_options(parser: argparse.ArgumentParser) -> None:
+    add_comparison_options(parser)
     parser.add_argument("--seed", type=int, default=0, help="picks the sampled inputs (default: 0)")
     parser.add_argument("--samples", type=int, default=12, metavar="N", help="how many inputs to try (default: 12)")
     parser.add_argument("--steps", type=int, default=1_000_000, metavar="N", help="cut a run short after so many")
@@ -22,9 +31,6 @@ def add_check_options(parser: argparse.ArgumentParser) -> None:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("first", metavar="A", help="the kernel whose inputs and ranges are used")
     parser.add_argument("second", metavar="B")
-    parser.add_argument(
-        "--compare", choices=("events", "results"), default="events", help="what must agree (default: events)"
-    )
     add_check_options(parser)
     add_input_options(parser)
 
@@ -37,12 +43,40 @@ def run(args: argparse.Namespace) -> int:
     if loses_host(first, second):
         print("different: only one of the files has a host")
         return DIFFERENT
-    return report_check(before, after, args, sys.stdout, args.compare)
+    return report_check(before, after, args, sys.stdout)
 
 
 def loses_host(first: Module, second: Module) -> bool:
     """oneDNN's text cannot hold a host, so a kernel in it is compared with the other file's kernel alone."""
     return bool(first.host) != bool(second.host) and not (second if first.host else first).kernels[0].target.onednn
+
+
+def read_inputs(path: str | None, program: Kernel | Module) -> dict[str, Any]:
+    """The arrays and scalars in an .npz file. Raises `UsageError` unless the program can take them all."""
+    import numpy as np
+
+    from jitir.interp.check import check
+    from jitir.interp.samples import named_inputs
+
+    if path is None:
+        return {}
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as stored:
+            arrays = {name: np.asarray(stored[name]) for name in stored}
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise UsageError(f"inputs are numbers that numpy.savez wrote: {error}", Location(path, 0)) from None
+    module = as_module(program)
+    takers = [module.host] if module.host else module.kernels
+    names = {name: symbol for kernel in takers for name, symbol in named_inputs(kernel, whole_grid=True).items()}
+    if unknown := sorted(arrays.keys() - names.keys()):
+        raise UsageError(f"there is no input {unknown[0]}; the choices are {', '.join(names)}", Location(path, 0))
+    fixed = {name: array if isinstance(names[name], Buffer) else array.tolist() for name, array in arrays.items()}
+    try:
+        for each in [module] if module.host else module.kernels:
+            check(each, each, fixed=fixed, count=1, max_steps=1)
+    except UsageError as error:
+        raise UsageError(error.cause, Location(path, 0)) from None
+    return fixed
 
 
 def report_check(
@@ -53,6 +87,9 @@ def report_check(
     for name in ("samples", "steps"):
         if getattr(args, name) < 1:
             raise UsageError(f"--{name} must be at least 1, got {getattr(args, name)}")
-    result = check(before, after, seed=args.seed, count=args.samples, max_steps=args.steps, compare=compare)
+    compare, fixed = args.compare or compare, read_inputs(args.inputs, before)
+    result = check(
+        before, after, seed=args.seed, count=args.samples, max_steps=args.steps, fixed=fixed, compare=compare
+    )
     print(result, file=stream)
     return 0 if result else DIFFERENT if result.difference else UNDECIDED

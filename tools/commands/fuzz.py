@@ -25,6 +25,7 @@ from jitir.generate.random_exprs import FEATURES, known_features
 from jitir.ir.kernel import Module
 from jitir.passes import PASSES
 from jitir.prover.proof import require_z3
+from jitir.tools.commands.check import add_comparison_options, read_inputs
 from jitir.tools.fuzz.batches import Batch, run_batch
 from jitir.tools.fuzz.campaign import SIZE
 from jitir.tools.fuzz.cases import case_text, checked_options, read_case, replay_command, steps_of
@@ -59,6 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--replay", metavar="FILE", help="run one saved finding again")
     add("--hang", type=float, default=SECONDS_PER_PASS, metavar="N", help="CPU seconds that one pass may take")
     add("--import", dest="imports", action="append", default=[], metavar="MODULE", help="load a module first")
+    add_comparison_options(parser)
     add_parallel_options(parser)
 
 
@@ -85,6 +87,8 @@ def _check_arguments(args: argparse.Namespace) -> None:
         value = getattr(args, name)
         if value is not None and not 0 < value <= most:
             raise UsageError(f"--{name} must be more than 0 and at most {most:g}, got {value}")
+    if args.inputs is not None and (args.parser or (args.mutate is None and args.replay is None)):
+        raise UsageError("--inputs needs a kernel of yours to give them to: add --mutate FILE or --replay FILE")
     existing = next(folder for folder in (Path(args.out), *Path(args.out).absolute().parents) if folder.exists())
     if args.replay is None and not (existing.is_dir() and os.access(existing, os.W_OK)):
         raise UsageError("findings cannot be saved in this folder", Location(args.out, 0))
@@ -98,7 +102,8 @@ def _replay(args: argparse.Namespace) -> int:
         if case is None:
             raise UsageError("this is no saved case; for a plain kernel, use jitir reduce", Location(args.replay, 0))
         options = case.options | checked_options(case.steps, pass_options(args))
-        finding = Judge(seconds=args.hang)(attrs.evolve(case, options=options))
+        judge = Judge(seconds=args.hang, compare=args.compare, fixed=read_inputs(args.inputs, case.program))
+        finding = judge(attrs.evolve(case, options=options))
     print(finding or "no finding")
     return FOUND if finding else 0
 
@@ -126,9 +131,12 @@ class _Session:
             raise UsageError("--passes names no pass to test")
         features = FEATURES if args.features is None else known_features(filter(None, args.features.split(",")))
         options = checked_options(self.steps, pass_options(args))
-        judge = Judge(seconds=args.hang, proof_seconds=_PROOF_SECONDS * args.prove)
-        self.template = Batch(passes, tuple(args.imports), args.seed, args.size, features, options, judge, args.parser)
         self.files = [] if args.mutate is None else _kernel_files(args.mutate)
+        if args.inputs is not None and len(self.files) > 1:
+            raise UsageError("--inputs are those of one kernel, so --mutate must name one file")
+        fixed = {} if args.inputs is None else read_inputs(args.inputs, _read(self.files[0]))
+        judge = Judge(seconds=args.hang, proof_seconds=_PROOF_SECONDS * args.prove, compare=args.compare, fixed=fixed)
+        self.template = Batch(passes, tuple(args.imports), args.seed, args.size, features, options, judge, args.parser)
         random.Random(args.seed).shuffle(self.files)
         self.seconds = args.seconds or (math.inf if args.cases else SECONDS)
         self.started = time.monotonic()
@@ -180,7 +188,7 @@ class _Session:
         else:
             case, finding = shrunk(batch.campaign.case(number), finding, batch.judge)
             path = self._path(finding, case_text(case, []), ".jir")
-            command = replay_command(path, case, batch.imports, self.args.hang if finding.kind == "hang" else None)
+            command = replay_command(path, case, self.args, finding.kind == "hang")
             size = f"{case.size} statements"
             text = case_text(case, [str(finding), f"To replay: {command}"])
         Path(path).parent.mkdir(parents=True, exist_ok=True)

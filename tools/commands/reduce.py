@@ -12,6 +12,7 @@ import attrs
 from jitir.errors import Location, UsageError
 from jitir.files import STYLES, to_text
 from jitir.interp.check import CHECK_STEPS, SAMPLES
+from jitir.tools.commands.check import add_comparison_options, read_inputs
 from jitir.tools.fuzz.cases import Case, case_text, checked_options, read_case, replay_command, steps_of
 from jitir.tools.fuzz.external import CommandTest
 from jitir.tools.fuzz.judge import SECONDS_PER_PASS, Judge
@@ -31,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seconds", type=float, default=SECONDS, metavar="N", help=f"stop after this long (default: {SECONDS:g})")
     add("--hang", type=float, default=SECONDS_PER_PASS, metavar="N", help="seconds that one pass or test may take")
     add("--seed", type=int, help="picks the sampled inputs (default: the saved one, or 0)")
+    add_comparison_options(parser)
     add_pass_options(parser)
     add_input_options(parser)
 
@@ -41,6 +43,8 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("--seconds and --hang must be more than 0, and --hang at most 1e+06")
     if args.emit != "jitir" and args.test is None:
         raise UsageError("--emit needs --test, since a saved case is in jitir's style")
+    if args.test is not None and (args.compare or args.inputs):
+        raise UsageError("--test judges the kernel by itself, so --compare and --inputs belong in its command")
     program = load_module(args.file, args)
     case = read_case(args.file, program, args.passes) or Case(program, steps_of(args.passes or "default"))
     options = case.options | checked_options(case.steps, pass_options(args))
@@ -53,14 +57,14 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _by_check(case: Case, args: argparse.Namespace) -> tuple[Case, str]:
-    judge = Judge(SAMPLES, CHECK_STEPS, args.hang)
+    judge = Judge(SAMPLES, CHECK_STEPS, args.hang, compare=args.compare, fixed=read_inputs(args.inputs, case.program))
     finding = judge(case)
     if finding is None:
         cause = f"nothing to reduce: it does not fail with --passes {case.passes}; name the passes, or give --test"
         raise UsageError(cause, Location(args.file, 0))
     case, finding = shrunk(case, finding, judge, args.seconds)
     print(finding, file=sys.stderr)
-    command = replay_command(args.output or "FILE", case, args.imports, args.hang if finding.kind == "hang" else None)
+    command = replay_command(args.output or "FILE", case, args, finding.kind == "hang")
     return case, case_text(case, [str(finding), f"To replay: {command}"])
 
 

@@ -5,6 +5,7 @@ The file is jitir's text under a head of comments, so every command reads it as 
 
 from __future__ import annotations
 
+import argparse
 import json
 import re
 import shlex
@@ -79,10 +80,10 @@ def checked_options(steps: Sequence[Step], options: dict[str, str]) -> dict[str,
     return options
 
 
-def replay_command(path: str, case: Case, imports: Sequence[str], hang_seconds: float | None = None) -> str:
-    words = ["jitir", "fuzz", "--replay", path, "--passes", case.passes]
-    words += ["--hang", f"{hang_seconds:g}"] if hang_seconds else []
-    return shlex.join(words + [word for module in imports for word in ("--import", module)])
+def replay_command(path: str, case: Case, args: argparse.Namespace, hangs: bool) -> str:
+    options = [("--replay", path), ("--passes", case.passes), ("--hang", hangs and f"{args.hang:g}")]
+    options += [("--compare", args.compare), ("--inputs", args.inputs), *(("--import", name) for name in args.imports)]
+    return shlex.join(["jitir", "fuzz", *(str(word) for option in options if option[1] for word in option)])
 
 
 def case_text(case: Case, notes: Iterable[str]) -> str:

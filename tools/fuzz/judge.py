@@ -95,6 +95,8 @@ class Judge:
     max_steps: int = 20_000  # A longer run is compared as far as it gets.
     seconds: float = SECONDS_PER_PASS
     proof_seconds: float = 0  # For the prover, after the samples agree.
+    compare: str | None = None  # In place of the equivalence that each pass declares.
+    fixed: Sample = attrs.field(factory=dict, eq=False)  # The user's arrays and scalars.
 
     def __call__(self, case: Case, tally: Tally | None = None) -> Finding | None:
         """The first promise that a pass breaks."""
@@ -148,7 +150,7 @@ class Judge:
         return next(filter(None, (_broken_limit(step, old, new) for old, new in pairs)), None)
 
     def _other_behaviour(self, step: Step, old: Kernel, new: Kernel, case: Case, tally: Tally) -> Finding | None:
-        culprit, compare = step.spelling, step.run.equivalence
+        culprit, compare = step.spelling, self.compare or step.run.equivalence
         if (old.grid and not new.grid) or old.threads != new.threads:
             return Finding("behaviour", culprit, "launch", "the kernel has lost its threads or its grid")
         if [param.symbol.name for param in old.params] != [param.symbol.name for param in new.params]:
@@ -162,17 +164,23 @@ class Judge:
                 difference, inputs = proof.reason, proof.sample
         if difference:
             site = "error" if difference.startswith("only the second") else "events"
-            return Finding("behaviour", culprit, site, difference, inputs)
+            sampled = inputs and {name: value for name, value in inputs.items() if name not in self.fixed}
+            return Finding("behaviour", culprit, site, difference, sampled)
         tally.uncompared += not outcome.compared + outcome.truncated
         return None
 
     def _compared(self, old: Kernel, new: Kernel, case: Case, compare: str) -> CheckResult:
-        compared = partial(check, old, new, compare=compare, max_steps=self.max_steps)
+        compared = partial(check, old, new, fixed=self.fixed, compare=compare, max_steps=self.max_steps)
         if case.inputs:
             with suppress(UsageError):  # The kernel has been edited, and these are no longer its inputs.
                 if (outcome := compared(inputs=[case.inputs])).difference:
                     return outcome
-        outcome = compared(seed=case.seed, count=self.samples)
+        try:
+            outcome = compared(seed=case.seed, count=self.samples)
+        except UsageError:
+            if not self.fixed:
+                raise
+            return CheckResult()  # The kernel has been edited, and the user's arrays no longer fit it.
         if outcome.outlasted and outcome.sample is not None:  # It may only be slower, as an emulated division is.
             return compared(inputs=[outcome.sample], max_steps=self.max_steps * _PATIENCE)
         return outcome
