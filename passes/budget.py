@@ -84,6 +84,10 @@ class Budget:
                 offer(candidate.name)
         return [candidate for candidate in given if self._taken.get(candidate.name) is candidate]
 
+    def take(self, candidate: Candidate) -> bool:
+        """Take one more, if it fits and is not forbidden."""
+        return candidate.name not in self._context.forbids and self._take(candidate, None)
+
     def refusals(self) -> list[tuple[Candidate, str]]:
         """For each name, what its best candidate would save and hold beyond the one that was taken, and why not."""
         found = []

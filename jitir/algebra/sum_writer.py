@@ -23,6 +23,8 @@ _Piece = tuple[Expr, int]  # A factor and its coefficient.
 _TRIPS_PER_LEVEL = 8
 _FACTORED_TERMS = (4, 6)  # As many as a product of two short sums has. Factoring more takes sympy too long.
 _NIBBLE = 16
+_PACKED = 3  # The instructions of a constant vector whose lanes fit an immediate.
+_COARSE_STEPS = 4
 _SHORT = 1 << 15
 _ADD, _SUB, _MUL = Op.ADD, Op.SUB, Op.MUL  # A member of an enum is slow to look up.
 
@@ -135,7 +137,9 @@ class SumWriter:
             if bits == 32 or start.type.bits == 64:
                 return start + broadcast(Imm(signed(const - base, bits)), poly.lanes)
         if poly.lanes > 1:
-            return self._vector(value, bits)
+            whole = self._vector(value, bits)
+            other = self.narrow_vector(value) if bits == 64 and not self.costs.target.native_int64 else None
+            return whole if other is None else min(whole, other, key=self.hoisted_cost)
         return self._chain(poly.terms, const, 32, 1) if bits == 32 else self._wide(poly.terms, const)
 
     def _is_one_step(self, value: Sum, bits: int) -> bool:
@@ -155,7 +159,7 @@ class SumWriter:
         if poly.ramp:
             shift = self._ramp_shift(poly.ramp, uniform, const, bits)
             ramp, const = [signed(lane + shift, bits) for lane in poly.ramp], const - shift
-            parts.append((self._ramp(ramp), Range(min(ramp), max(ramp))))
+            parts.append((self.ramp(ramp), Range(min(ramp), max(ramp))))
         exprs = [expr if bits == 32 or expr.type.bits == 64 else self._exactly(expr, values) for expr, values in parts]
         if uniform.number or const:
             scalar = Sum(uniform, const)
@@ -166,17 +170,61 @@ class SumWriter:
             total = total + expr
         return total
 
-    def _ramp(self, lanes: list[int]) -> Expr:
-        """Irregular lanes take a move each. A sum of coarse steps and fine ones may take fewer."""
+    def ramp(self, lanes: list[int], start: Expr | None = None) -> Expr:
+        """The constant vector, added to `start` if that is given.
+
+        Irregular lanes take a move each. A sum of coarse steps and fine ones may take fewer, and so may a multiple
+        of a vector whose steps are small.
+        """
         whole = constant_vector(lanes)
-        gaps = [abs(b - a) for a, b in pairwise(lanes) if a != b]
-        if whole.type.bits == 64 or self.costs.own(whole) <= len(lanes) // 2 or not gaps:
-            return whole
-        coarse = lanes[:1]
-        for lane in lanes[1:]:
-            coarse.append(coarse[-1] if 0 <= lane - coarse[-1] < _NIBBLE * min(gaps) else lane)
-        split = constant_vector(coarse) + constant_vector(lane - start for lane, start in zip(lanes, coarse))
-        return split if self.costs.expr(split) + 1 < self.costs.own(whole) else whole
+        gaps = [abs(b - a) for a, b in pairwise(sorted(set(lanes)))]
+        options = [[lanes]]
+        if whole.type.bits == 32 and self.costs.own(whole) > _PACKED and gaps:
+            stepped = lanes[:1]
+            for lane in lanes[1:]:
+                stepped.append(stepped[-1] if 0 <= lane - stepped[-1] < _NIBBLE * min(gaps) else lane)
+            coarse_steps = {gap for gap in gaps if gap > min(gaps)} | {lane - lanes[0] for lane in stepped[1:]}
+            rounded = [
+                [lane - (lane - min(lanes)) % step for lane in lanes] for step in sorted(coarse_steps) if step > 0
+            ]
+            for coarse in (stepped, *rounded[:_COARSE_STEPS]):
+                options.append([[lane - base for lane, base in zip(lanes, coarse)], coarse])
+        return min((self._vector_sum(parts, start) for parts in options), key=self.costs.expr)
+
+    def _vector_sum(self, parts: list[list[int]], total: Expr | None) -> Expr:
+        for lanes in parts:
+            if total is not None and not any(lanes):
+                continue
+            whole, common = constant_vector(lanes), gcd(*lanes)
+            factor = next(
+                (common // by for by in range(1, _NIBBLE**2) if common % by == 0 and is_short(common // by)), 1
+            )
+            forms = [whole if total is None else total + whole]
+            if factor > 1 and common // factor < _SHORT and whole.type.bits == 32 and self.costs.own(whole) > _PACKED:
+                small, by = constant_vector(lane // factor for lane in lanes), self._number(factor, 32, len(lanes))
+                if total is None or not self.mad:
+                    forms.append(small * by if total is None else total + small * by)
+                else:
+                    forms.append(Ternary(Op.MAD, total, small, by))
+            total = min(forms, key=self.costs.expr)
+        assert total is not None
+        return total
+
+    def narrow_vector(self, value: Sum) -> Expr | None:
+        """A 64-bit scalar plus a vector that has all 32-bit terms, if those fit. That takes just one 64-bit add."""
+        poly = value.poly
+        narrow = [term for term in poly.terms if _is_narrow(term)]
+        wide = self.polys.of_terms(term for term in poly.terms if term not in narrow)
+        scalar = Sum(self.polys.of_terms(narrow), value.const)
+        values = Sum(self.polys.of_terms(narrow, poly.ramp), value.const).range
+        if not (poly.ramp and wide.number and narrow and wide.lanes == scalar.lanes == 1 and fits_32_bits(values)):
+            return None
+        least = min(poly.ramp)
+        start = broadcast(self.write(scalar.shifted(least), s32), poly.lanes)
+        offsets = self.ramp([lane - least for lane in poly.ramp], start)
+        if offsets.type.bits != 32:
+            return None
+        return broadcast(self.write(Sum(wide), u64), poly.lanes) + self._exactly(offsets, values)
 
     def _ramp_shift(self, ramp: tuple[int, ...], uniform: Poly, const: int, bits: int) -> int:
         """The part of the constant that goes in the ramp: what the scalar beside it does not have already.

@@ -26,7 +26,7 @@ from jitir.ir.intrinsics import function_named
 from jitir.ir.ops import COMPARES, DIVISIONS, Op, is_pack, is_unpack
 from jitir.ir.order import settle_operands
 from jitir.ir.stmt import Alloc, Call, For, If, Let, Send, Stmt, StmtGroup, Store, Switch, While
-from jitir.ir.target import Target
+from jitir.ir.target import Target, XeHPC
 from jitir.ir.types import Type, ptr, s32, u32
 from jitir.limits import SHALLOW
 from jitir.values.data import DataFlow
@@ -95,6 +95,8 @@ class CostModel:
 
     def __init__(self, target: Target, data: DataFlow | None = None) -> None:
         self.target, self.prices = target, target.prices
+        # There, a store to the header of a load that is under way takes three moves first, unless it adds in place.
+        self.header_hazard = target.name == XeHPC.name
         self.data = data or DataFlow(())
         self._own: dict[Expr, int] = {}
         self._total: dict[Expr, float] = {}

@@ -19,11 +19,14 @@ from jitir.passes.headers.kept import (
     span_of,
     stalling,
 )
+from jitir.passes.headers.pairs import Pairer
 from jitir.passes.headers.requests import Request
 from jitir.passes.headers.stalls import InFlight
 
 _MAX_TURNS = 3  # Headers that take turns, so that none is stored to while it is in flight.
 _MAX_KEY_FIELDS = 4
+_ROTATIONS = (2, 4)  # Headers that take strict turns, so that they can be stepped in pairs.
+_WORTH_PAIRING = 8  # Sends.
 
 _Grouping = tuple[tuple[Request, ...], ...]
 
@@ -31,7 +34,8 @@ _Grouping = tuple[tuple[Request, ...], ...]
 class Chains:
     """With `share`, sends may be regrouped. Without, those share a kept header that shared a buffer in the input."""
 
-    def __init__(self, algebra: Algebra, in_flight: InFlight, share: bool) -> None:
+    def __init__(self, algebra: Algebra, in_flight: InFlight, pairer: Pairer, share: bool) -> None:
+        self.pairer = pairer
         self.algebra, self.in_flight, self.share = algebra, in_flight, share
         self._priced: dict[tuple[tuple[Request, ...], int], tuple[list[KeptHeader], float]] = {}
 
@@ -60,6 +64,11 @@ class Chains:
             options.append(
                 Option([kept for headers, _ in priced for kept in headers], alone - sum(c for _, c in priced))
             )
+        for count in _ROTATIONS if self.share and sum(send.block.runs for send in family) > _WORTH_PAIRING else ():
+            headers = [kept_for(turn, span, self.in_flight) for turn in _dealt(family, count)]
+            if len(headers) == count and self.pairer.can_pair(headers[0]):
+                paired = sum(self.pairer.pair(*two).saves() for two in zip(headers[::2], headers[1::2]))
+                options.append(Option(headers, alone - sum(map(self._cost, headers)) + paired))
         return [option for option in options if option.saves > 0]
 
     def _price(self, group: tuple[Request, ...], turns: int, span: tuple[int, int]) -> tuple[list[KeptHeader], float]:
@@ -103,6 +112,12 @@ class Chains:
             fields = zip(steps, last.values, first.values) if block.is_loop else ()
             cost += block.runs * sum(step for step, old, new in fields if old != new or new.poly.level >= block.level)
         return cost
+
+
+def _dealt(sends: list[Request], count: int) -> list[list[Request]]:
+    """Each block deals its sends round, from the first header on."""
+    turns = {send: at % count for same in grouped(sends, lambda send: send.block) for at, send in enumerate(same)}
+    return grouped(sends, turns.__getitem__)
 
 
 def _frozen(groups: list[list[Request]]) -> _Grouping:

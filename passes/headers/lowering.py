@@ -30,16 +30,19 @@ from jitir.passes.base import Context, define_pass
 from jitir.passes.budget import Budget, Candidate
 from jitir.passes.headers.chains import Chains
 from jitir.passes.headers.kept import Option, header_bytes, span_of
+from jitir.passes.headers.pairs import Pairer
 from jitir.passes.headers.requests import requests_of
 from jitir.passes.headers.stalls import sends_in_flight
 from jitir.passes.headers.streams import Streams
-from jitir.passes.headers.writer import HeaderWriter
+from jitir.passes.headers.writer import HeaderWriter, Layout
 from jitir.passes.place_lets import Placement, place_lets
 from jitir.passes.rescale_counters import rescale_counters, rescaled
 from jitir.text.names import FreshNames
 
 _ATTEMPTS = 3
 _A_LITTLE = 1.05
+_MAX_OUTLIVING = 8
+_SPARE = 32  # Bytes, for each such header. The lets have not been counted yet.
 
 
 @define_pass("lower-headers", keeps_budget=False, keeps_cost=False)
@@ -63,8 +66,11 @@ class HeaderPlan:
         for send, size in self._own.items():
             self._held[send.at] += size
         in_flight = sends_in_flight(outline.root, self.requests, algebra.data)
+        self._pairer, self._reuse = Pairer(algebra, in_flight), reuse
         choices = [
-            *Chains(algebra, in_flight, reuse).choices([send for send in sends if send.send.message.is_2d]),
+            *Chains(algebra, in_flight, self._pairer, reuse).choices(
+                [send for send in sends if send.send.message.is_2d]
+            ),
             *Streams(algebra, in_flight, reuse, carry).choices([send for send in sends if not send.send.message.is_2d]),
         ]
         # Scopes close last in, first out, so a header is held until those that open inside it have closed.
@@ -98,19 +104,52 @@ class HeaderPlan:
 
     def lowered(self, limit: int, context: Context, lets: Sequence[Candidate] = ()) -> Kernel:
         """The headers compete with `lets`, which are only counted here: a later stage places them."""
-        kept = []
-        if self._options:
-            budget = Budget(self.outline, limit, context, self._held)
-            for candidate in budget.choose([*self._options, *lets]):
-                if candidate in self._options:
-                    candidate.remark(context, True)
-                    kept += [(candidate.name, header) for header in self._options[candidate].headers]
-            for candidate, reason in budget.refusals():
-                if candidate.value is None:
-                    candidate.remark(context, False, reason)
+        budget, layout = Budget(self.outline, limit, context, self._held), Layout({}, [], [], {})
+        for candidate in budget.choose([*self._options, *lets]):
+            if candidate in self._options:
+                candidate.remark(context, True)
+                layout.names.update(dict.fromkeys(self._options[candidate].headers, candidate.name))
+        for candidate, reason in budget.refusals():
+            if candidate.value is None:
+                candidate.remark(context, False, reason)
+        if self._reuse:
+            self._pair(layout, budget, context)
+            self._outlive(layout, budget)
         symbols = [place.stmt.binds for place in self.outline.places] + [p.symbol for p in self.outline.kernel.params]
         fresh = FreshNames(symbol.name for symbol in symbols if symbol is not None)
-        return HeaderWriter(self.outline, self.algebra, self.requests, kept, fresh, self._nesting, self.carry).run()
+        return HeaderWriter(self.outline, self.algebra, self.requests, layout, fresh, self._nesting, self.carry).run()
+
+    def _pair(self, layout: Layout, budget: Budget, context: Context) -> None:
+        """A pair holds both headers for as long as either is needed, and its patterns too."""
+        pairs, patterns = self._pairer.best(list(layout.names))
+        grf_bytes = self.outline.kernel.target.grf_bytes
+        for pair in pairs:
+            a, b = pair.first, pair.second
+            new = [each for each in patterns if each and each in pair.gains and each not in layout.patterns]
+            name, span = f"{layout.names[a]}+{layout.names[b]}", (min(a.start, b.start), max(a.end, b.end))
+            for wanted in (new, []):
+                size = grf_bytes * (2 * len(wanted) + ((a.start, a.end) != (b.start, b.end)))
+                saves = sum(gain for each, gain in pair.gains.items() if not each or each in wanted + layout.patterns)
+                candidate = Candidate("pair headers", name, saves, size, *span, loc=a.updates[0].send.send.loc)
+                if saves > 1 and budget.take(candidate):
+                    candidate.remark(context, True)
+                    layout.pairs.append(pair)
+                    layout.patterns.extend(wanted)
+                    break
+
+    def _outlive(self, layout: Layout, budget: Budget) -> None:
+        """Where registers are to spare, a 2D header may outlive its sends, for others to start from."""
+        kept = {update.send: header for header in layout.names for update in header.updates}
+        starts = [
+            send
+            for send in self._own
+            if send.send.message.is_2d and send.path[0] is self.outline.root
+            if (kept[send].updates[0].send is send if send in kept else send.block is self.outline.root)
+        ]
+        for send in starts[:_MAX_OUTLIVING] if starts[1:] else ():
+            last = len(self.outline.places) - 1
+            if budget.take(Candidate("keep", f"header {send.at}", 0, self._own[send] + _SPARE, 0, last)):
+                layout.outliving[send] = last
 
     def before_lowering(self, lets: Sequence[Candidate], lowered: Outline) -> list[Candidate]:
         """Lets of a lowered kernel, each with the statements here that it spans. Both have the same sends."""

@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jitir.algebra.canonical import Algebra
-from jitir.algebra.polynomials import Poly, Sum, constant_vector, signed
+from jitir.algebra.polynomials import Poly, Sum, signed
 from jitir.analysis.outline import Block, Place
-from jitir.ir.expr import Buffer, Expr, Imm, Load, cast
-from jitir.ir.make import broadcast
+from jitir.ir.expr import LOADS, Binary, Buffer, Expr, Imm, Load, Ternary, cast
+from jitir.ir.make import broadcast, mad
+from jitir.ir.ops import Op
 from jitir.ir.stmt import Stmt, Store
 from jitir.ir.types import Type, s32, u32, u64
+from jitir.machine.costs import CostModel, is_computed
+from jitir.passes.headers.pairs import BASES, Pattern, joint_forms, steps_between
 from jitir.passes.headers.requests import Field
 from jitir.values.intervals import is_power_of_two
 
@@ -28,25 +31,41 @@ class Point(NamedTuple):
     origin: Stmt
 
 
-class HeaderBuffer:
-    """A header in the output, and what it holds at the point that is being written. Others may read it up to `end`."""
+class Storage:
+    """A buffer of the output, and the first and last statements that use it."""
 
-    def __init__(self, buffer: Buffer, fields: tuple[Field, ...], end: int, wide: Type | None = None) -> None:
-        self.buffer, self.fields, self.end, self.wide = buffer, fields, end, wide
-        self.values: list[Sum | None] = [None] * len(fields)
-        self.uses: tuple[Place, Place] | None = None  # The first and the last.
-        self.needs_clearing = False
-        self.cleared_in: Block | None = None
-        self.has_gaps = False  # It was started with only some of its fields.
+    def __init__(self, buffer: Buffer) -> None:
+        self.buffer = buffer
+        self.uses: tuple[Place, Place] | None = None
+        self.cleared = 0  # The bytes that are zeroed after its alloc, so that nothing reads one that was never written.
+        self.constants: Sequence[tuple[int, int]] = ()  # Offsets, and the numbers that are stored there after that.
 
     def use(self, place: Place) -> Buffer:
-        """Note a use, which its alloc must reach."""
         first, last = self.uses or (place, place)
         self.uses = place if place.at < first.at else first, place if place.end >= last.end else last
         return self.buffer
 
-    def load(self, at: int, point: Point) -> Expr:
-        return Load(self.fields[at].type, self.use(point.place), self.fields[at].offset)
+
+class HeaderBuffer:
+    """A header in the output, and what it holds at the point that is being written. Others may read it up to `end`."""
+
+    def __init__(
+        self, storage: Storage, fields: tuple[Field, ...], end: int, wide: Type | None = None, start: int = 0
+    ) -> None:
+        self.storage, self.fields, self.end, self.wide, self.start = storage, fields, end, wide, start
+        self.values: list[Sum | None] = [None] * len(fields)
+        self.cleared_in: Block | None = None
+        self.has_gaps = False  # It was started with only some of its fields.
+        self.is_paired = False
+
+    def load(self, type_: Type, offset: int, point: Point) -> Expr:
+        return Load(type_, self.storage.use(point.place), self.start + offset)
+
+    def field(self, at: int, point: Point) -> Expr:
+        return self.load(self.fields[at].type, self.fields[at].offset, point)
+
+    def store(self, type_: Type, offset: int, value: Expr, point: Point) -> Stmt:
+        return Store(self.storage.use(point.place), self.start + offset, value, type_, **point.origin.origin)
 
 
 class HeaderStores:
@@ -60,7 +79,7 @@ class HeaderStores:
 
     def _hold(self, header: HeaderBuffer, at: int, value: Sum | None) -> None:
         header.values[at] = value
-        if value is not None and header.end >= 0:
+        if value is not None:
             self._holders.setdefault((value.poly, header.fields[at].type), {})[header, at] = None
 
     def _holding(self, poly: Poly, type_: Type, now: int) -> list[tuple[HeaderBuffer, int, int]]:
@@ -75,33 +94,55 @@ class HeaderStores:
         return found
 
     def set(self, header: HeaderBuffer, values: Values, point: Point) -> list[Stmt]:
-        stores, origin = list[Stmt](), point.origin.origin
+        stores: list[Stmt] = []
         writes = self._writes(header.fields, header.values, values)
         if len(writes) > 1:
-            whole = (
-                self._stepped(header, values, point)
-                if header.wide
-                else self._copied(header, values, len(writes), point)
-            )
+            if header.wide:
+                whole = self._stepped(header, values, point)
+            else:
+                whole = self._started(header, values, len(writes), point)
             if whole is not None:
-                stores.append(Store(header.buffer, 0, whole, header.wide or whole.type, **origin))
+                stores.append(header.store(header.wide or whole.type, 0, whole, point))
                 writes = self._writes(header.fields, header.values, values)
         header.has_gaps |= bool(writes) and not any(header.values) and not all(values)
         if header.wide and writes and not any(header.values) and header.cleared_in not in point.block.path:
             # So that a later add reads no lane that was never written.
-            stores.append(Store(header.buffer, 0, broadcast(0, header.wide.size // s32.size), **origin))
+            zeros = broadcast(0, header.wide.size // s32.size)
+            stores.append(header.store(zeros.type, 0, zeros, point))
             header.cleared_in = point.block
         for at, value, next_value in writes:
             offset, type_ = header.fields[at]
             if next_value is None:
-                stores.append(Store(header.buffer, offset, self._supply(header, at, value, point), type_, **origin))
+                stores.append(header.store(type_, offset, self._supply(header, at, value, point), point))
             else:
-                both = signed(value.const % (1 << 32) + (next_value.const << 32), 64)
-                stores.append(Store(header.buffer, offset, Imm(both), u64, **origin))
+                stores.append(header.store(u64, offset, Imm(_joined(value, next_value)), point))
                 self._hold(header, at + 1, next_value)
             self._hold(header, at, value)
-        if stores:
-            header.use(point.place)
+        return stores
+
+    def step_both(
+        self, wanted: dict[HeaderBuffer, Values], patterns: dict[Pattern, Storage], point: Point
+    ) -> list[Stmt]:
+        """The steps of a pair of headers that one instruction makes for both. `set` does what is left."""
+        (first, second), stores = sorted(wanted, key=lambda header: header.start), list[Stmt]()
+        steps = [steps_between(header.values, wanted[header], header.fields) for header in (first, second)]
+        for pattern, factor in joint_forms(first.fields, steps[0], steps[1], second.start).items():
+            buffer, origin = first.storage.use(point.place), point.origin.origin
+            if pattern == BASES:
+                bases = Load(u64.x(4), buffer, 0, second.start // 2)  # Every other lane lies in the unused bytes.
+                stores.append(Store(buffer, 0, _plus(bases, factor), bases.type, bases.stride, **origin))
+            elif pattern in patterns:
+                outermost = next((block.owner for block in point.block.path if block.is_loop), None) or point.place
+                whole = s32.x(buffer.size // s32.size)
+                old, unit = Load(whole, buffer), Load(whole, patterns[pattern].use(outermost))
+                new = old + unit if factor == 1 else mad(old, unit, broadcast(factor, whole.lanes))
+                stores.append(Store(buffer, 0, new, **origin))
+            else:
+                continue
+            for header, added in zip((first, second), steps):
+                for at, field in enumerate(header.fields):
+                    if added[at] and (at == 0 if pattern == BASES else field.type is s32):
+                        self._hold(header, at, wanted[header][at])
         return stores
 
     def _writes(self, fields: tuple[Field, ...], old: Values, new: Values) -> list[_Write]:
@@ -126,22 +167,26 @@ class HeaderStores:
         )
         return list(dict.fromkeys(other for found in holders for other, _, _ in found if other.fields == header.fields))
 
-    def _copied(self, header: HeaderBuffer, values: Values, writes: int, point: Point) -> Expr | None:
-        """Another header, if a copy of it leaves fewer stores to do."""
-        size = header.fields[-1].end
-        if not is_power_of_two(size) or self.algebra.costs.issues(size) > 1 or header.fields[0].type.lanes > 1:
+    def _started(self, header: HeaderBuffer, values: Values, writes: int, point: Point) -> Expr | None:
+        """A copy of another header, or one constant in every lane, if that leaves fewer stores to do."""
+        size, fields = header.fields[-1].end, header.fields
+        if not is_power_of_two(size) or self.algebra.costs.issues(size) > 1 or fields[0].type.lanes > 1:
             return None
-        left = {
-            other: len(self._writes(header.fields, other.values, values))
-            for other in self._alike(header, values, point.at)
-        }
-        source = min(left, key=left.__getitem__, default=None)
-        if source is None or left[source] + 1 >= writes:
+        starts: dict[HeaderBuffer | int, Values] = {each: each.values for each in self._alike(header, values, point.at)}
+        for at, value, next_value in self._writes(fields, [None] * len(fields), values) if writes > 2 else ():
+            if next_value is not None:
+                halves = {fields[at].offset % u64.size: value, fields[at + 1].offset % u64.size: next_value}
+                starts[_joined(value, next_value)] = [halves[f.offset % 8] if f.type is s32 else None for f in fields]
+        left = {start: len(self._writes(fields, held, values)) for start, held in starts.items()}
+        best = min(left, key=left.__getitem__, default=None)
+        if best is None or left[best] + 1 > writes - (not isinstance(best, int) or all(values)):
             return None
-        if source.has_gaps and not all(source.values):  # The copy must read no byte that was never written.
-            source.needs_clearing = True
-        self.assume(header, source.values)
-        return Load(s32.x(size // 4), source.use(point.place))
+        self.assume(header, starts[best])
+        if isinstance(best, int):
+            return broadcast(Imm(best), size // u64.size)
+        if best.has_gaps and not all(best.values):
+            best.storage.cleared = max(best.storage.cleared, size)
+        return best.load(s32.x(size // s32.size), 0, point)
 
     def _stepped(self, header: HeaderBuffer, values: Values, point: Point) -> Expr | None:
         """All addresses of a bundle in one add: from a bundle, or else from a scalar and their offsets."""
@@ -154,20 +199,30 @@ class HeaderStores:
             }
             if len(gaps) == 1 and isinstance(gap := gaps.pop(), tuple):
                 self.assume(header, values)
-                return _plus(Load(wide, source.use(point.place)), gap[0])
-        if len(wanted) == 2:
-            return None
+                return _plus(source.load(wide, 0, point), gap[0])
         least, type_ = min(wanted, key=lambda value: value.const), header.fields[0].type
-        offsets = {field.offset // type_.size: value.const - least.const for field, value in zip(header.fields, wanted)}
+        if type_.lanes > 1 or (len(wanted) == 2 and any(header.values)):
+            return None
         self.assume(header, [None] * len(wanted))  # So that the add does not read a lane that it is writing.
+        if len(wanted) == 2:  # The first address goes in every lane, which also leaves none unwritten.
+            start = _in_lanes(self._supply(header, 0, wanted[0], point), wide, self.algebra.costs)
+            if start is not None:
+                self._hold(header, 0, wanted[0])
+            return start
+        offsets = {field.offset // type_.size: value.const - least.const for field, value in zip(header.fields, wanted)}
+        lanes = [offsets.get(lane, 0) for lane in range(wide.lanes)]
         base = self.algebra.write(least, type_) if least.is_const else self._supply(header, 0, least, point)
         self.assume(header, values)
-        ramp = constant_vector(offsets.get(lane, 0) for lane in range(wide.lanes))
-        return broadcast(base, wide.lanes) + cast(u32.x(wide.lanes), ramp)
+        writer, polys = self.algebra.writer, self.algebra.polys
+        spread = broadcast(base, wide.lanes) + cast(u32.x(wide.lanes), writer.ramp(lanes))
+        in_full = None if base.summary & LOADS else writer.narrow_vector(polys.add(least, polys.lanes(lanes)))
+        return spread if in_full is None else min(spread, in_full, key=writer.hoisted_cost)
 
     def _supply(self, header: HeaderBuffer, at: int, value: Sum, point: Point) -> Expr:
         """The cheapest way to a field's value: from a header that holds nearly the same, or else in full."""
         type_, writer, atom = header.fields[at].type, self.algebra.writer, value.poly.atom
+        if self.algebra.costs.header_hazard and (old := header.values[at]) and old.poly is value.poly:
+            return _plus(header.field(at, point), value.const - old.const)
         if value.is_const or (type_ is s32 and atom is not None and atom.type.bits == 32):
             return writer.write_stored(value, type_)
         near = [
@@ -181,15 +236,28 @@ class HeaderStores:
             if not (
                 gap and type_.lanes == 1 and self.algebra.costs.step(type_) > 1 and value.poly.level < point.block.level
             ):
-                return _plus(other.load(field, point), gap)
+                return _plus(other.field(field, point), gap)
         elif (old := header.values[at]) is not None and not old.is_const and not old.poly.anchored:
             change = self.algebra.polys.subtract(value, old)
             if change.poly.level < value.poly.level or change.poly.lanes < value.poly.lanes:
                 step = writer.low_bits(change, 32) if type_.bits == 32 else writer.write_addend(change)
-                return header.load(at, point) + broadcast(step, type_.lanes)
+                return header.field(at, point) + broadcast(step, type_.lanes)
         return writer.write_stored(value, type_)
+
+
+def _joined(low: Sum, high: Sum) -> int:
+    return signed(low.const % (1 << 32) + (high.const << 32), 64)
 
 
 def _plus(value: Expr, gap: int) -> Expr:
     gap = signed(gap, value.type.bits)
     return value + broadcast(Imm(gap), value.type.lanes) if gap else value
+
+
+def _in_lanes(value: Expr, wide: Type, costs: CostModel) -> Expr | None:
+    """A scalar in every lane, if its last instruction can write them all for the same price."""
+    if isinstance(value, Binary | Ternary) and value.op in (Op.ADD, Op.MUL, Op.MAD):
+        spread = value.with_children([broadcast(operand, wide.lanes) for operand in value.children])
+        if spread.type.size == wide.size and costs.own(spread) <= costs.own(value) and not value.summary & LOADS:
+            return spread
+    return None if is_computed(value) or value.type.bits != wide.bits else broadcast(value, wide.lanes)

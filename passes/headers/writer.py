@@ -14,10 +14,11 @@ from jitir.ir.expr import Buffer, Expr, Header, Ptr, Var
 from jitir.ir.headers import with_stored_header
 from jitir.ir.make import broadcast
 from jitir.ir.stmt import Alloc, For, Loop, Send, Seq, Stmt, Store
-from jitir.ir.types import Type, s32
+from jitir.ir.types import s32
 from jitir.passes.headers.kept import KeptHeader, Update, header_bytes
-from jitir.passes.headers.requests import Field, Request
-from jitir.passes.headers.stores import HeaderBuffer, HeaderStores, Point, Values
+from jitir.passes.headers.pairs import Pair, Pattern
+from jitir.passes.headers.requests import Request
+from jitir.passes.headers.stores import HeaderBuffer, HeaderStores, Point, Storage, Values
 
 _NEW_HEADER = "h"
 
@@ -29,6 +30,15 @@ class _Counter(NamedTuple):
     first: Sum
     step: int = 0
     last: Sum | None = None  # Its value on the last trip, if the number of trips is constant.
+
+
+class Layout(NamedTuple):
+    """The headers that were chosen."""
+
+    names: dict[KeptHeader, str]
+    pairs: list[Pair]
+    patterns: list[Pattern]
+    outliving: dict[Request, int]  # Up to which statement the header that a send starts stays, for others to copy.
 
 
 def _before(place: Place) -> Point:
@@ -45,17 +55,19 @@ class HeaderWriter(ScopedMutator):
         outline: Outline,
         algebra: Algebra,
         requests: dict[Place, Request],
-        kept: list[tuple[str, KeptHeader]],
+        layout: Layout,
         fresh: Callable[[str], str],
         nesting: AllocNesting,
         carry: bool,
     ) -> None:
         super().__init__(outline)
         self.algebra, self.requests, self.fresh, self.carry = algebra, requests, fresh, carry
-        self._stores = HeaderStores(algebra)
-        self._shared: list[HeaderBuffer] = []
-        self._buffers = {each: self._new(name, each.size, each.fields, each.end, each.wide) for name, each in kept}
-        self._updates = {update.send: (each, update) for _, each in kept for update in each.updates}
+        self._stores, self._outliving = HeaderStores(algebra), layout.outliving
+        self._shared: list[Storage] = []
+        self._buffers = self._lay_out(layout)
+        self._patterns = {pattern: self._pattern(pattern) for pattern in layout.patterns if pattern}
+        self._joint = {a.send: b.send for pair in layout.pairs for a, b in pair.joint}
+        self._updates = {update.send: (each, update) for each in layout.names for update in each.updates}
         self._planned: dict[Place, list[Stmt]] = {}  # The stores before a statement.
         self._addresses: dict[Place, Expr] = {}
         self._counters: dict[Block, _Counter] = {}
@@ -76,27 +88,43 @@ class HeaderWriter(ScopedMutator):
             return send.with_exprs([send.memory, self._addresses[self.place], *self.place.exprs[2:]])
         return Seq(with_stored_header(send, send.address)) if isinstance(send.address, Header) else send
 
-    def _new(self, name: str, size: int, fields: tuple[Field, ...], end: int, wide: Type | None = None) -> HeaderBuffer:
-        header = HeaderBuffer(
-            Buffer(self.fresh(name), header_bytes(size, self.algebra.costs.target)), fields, end, wide
-        )
-        self._shared += [header] * (end >= 0)
-        return header
+    def _storage(self, name: str, size: int, shared: bool = True) -> Storage:
+        storage = Storage(Buffer(self.fresh(name), header_bytes(size, self.algebra.costs.target)))
+        self._shared += [storage] * shared
+        return storage
+
+    def _lay_out(self, layout: Layout) -> dict[KeptHeader, HeaderBuffer]:
+        grf_bytes, found = self.algebra.costs.target.grf_bytes, {}
+        for pair in layout.pairs:
+            storage = self._storage(layout.names[pair.first], 2 * grf_bytes)
+            storage.cleared = 2 * grf_bytes
+            for start, each in ((0, pair.first), (grf_bytes, pair.second)):
+                found[each] = HeaderBuffer(storage, each.fields, each.end, start=start)
+                found[each].is_paired = True
+        for each, name in layout.names.items():
+            if each not in found:
+                found[each] = HeaderBuffer(self._storage(name, each.size), each.fields, each.end, each.wide)
+            found[each].end = max(each.end, layout.outliving.get(each.updates[0].send, 0))
+        return found
+
+    def _pattern(self, pattern: Pattern) -> Storage:
+        storage = self._storage("pattern", 2 * self.algebra.costs.target.grf_bytes)
+        storage.cleared, storage.constants = storage.buffer.size, pattern
+        return storage
 
     def _allocate(self, nesting: AllocNesting) -> None:
         """Of the buffers that open at one place, the one that is needed longest opens first."""
         spans = []
-        for header in self._shared:
-            if header.uses:
-                block = common_block(*header.uses)
-                first, last = (place.within(block) for place in header.uses)
-                spans.append((nesting.opening(first, last), last.end, header))
-        for place, _, header in sorted(spans, key=lambda span: -span[1]):
-            self.insert_before(place, Alloc(header.buffer))
-        for place, _, header in spans:
-            if header.needs_clearing:
-                zeros = broadcast(0, header.fields[-1].end // s32.size)
-                self.insert_before(place, Store(header.buffer, 0, zeros, **place.stmt.origin))
+        for storage in self._shared:
+            if storage.uses:
+                block = common_block(*storage.uses)
+                first, last = (place.within(block) for place in storage.uses)
+                spans.append((nesting.opening(first, last), last.end, storage))
+        for place, _, storage in sorted(spans, key=lambda span: -span[1]):
+            buffer, origin = storage.buffer, place.stmt.origin
+            zeros = [Store(buffer, 0, broadcast(0, storage.cleared // s32.size), **origin)] if storage.cleared else []
+            constants = [Store(buffer, offset, number, **origin) for offset, number in storage.constants]
+            self.insert_before(place, Alloc(buffer), *zeros, *constants)
 
     def _plan(self, block: Block) -> None:
         for place in block.places:
@@ -118,18 +146,29 @@ class HeaderWriter(ScopedMutator):
             kept, update = self._updates[request]
             header = self._buffers[kept]
             if update.apart:
-                header = self._new(_NEW_HEADER, kept.size, kept.fields, max(s.at for s in update.readers), kept.wide)
+                end = max(reader.at for reader in update.readers)
+                header = HeaderBuffer(self._storage(_NEW_HEADER, kept.size), kept.fields, end, kept.wide)
+            if request in self._joint:
+                partner, later = self._updates[self._joint[request]]
+                wanted: dict[HeaderBuffer, Values] = {header: update.values, self._buffers[partner]: later.values}
+                self._planned.setdefault(place, []).extend(
+                    self._stores.step_both(wanted, self._patterns, _before(place))
+                )
             self._set(header, update.values, place)
             for reader, field in update.readers.items():
                 if reader not in kept.copied:
-                    buffer = header.use(reader.place)
-                    self._addresses[reader.place] = Ptr(buffer, kept.fields[field].offset) if field else buffer
+                    buffer, offset = header.storage.use(reader.place), header.start + kept.fields[field].offset
+                    self._addresses[reader.place] = Ptr(buffer, offset) if offset else buffer
         is_disabled = isinstance(send.address, Header) and request.mask == self.algebra.conditions.never
         if place not in self._addresses and (request.fields or is_disabled):
-            own = self._new(_NEW_HEADER, send.header_type.size, request.fields, -1)
-            self._planned.setdefault(place, []).append(Alloc(own.buffer))
+            end = self._outliving.get(request, place.at) if request not in self._updates else place.at
+            storage = self._storage(_NEW_HEADER, send.header_type.size, shared=end > place.at)
+            self._planned.setdefault(place, []).extend([Alloc(storage.buffer)] * (end == place.at))
+            own = HeaderBuffer(storage, request.fields, end)
             self._set(own, request.values, place)
-            self._addresses[place] = own.buffer
+            self._addresses[place] = storage.use(place)
+            if end == place.at:
+                self._stores.assume(own, [None] * len(own.fields))
 
     def _loop(self, place: Place, body: Block) -> None:
         """Before the first trip, each header is set as if a trip had just ended. So every trip starts alike."""
@@ -189,6 +228,7 @@ class HeaderWriter(ScopedMutator):
         if entry == wanted:
             return last
         is_quick = len(first.poly.terms) <= 1 and header.fields[at].type is s32 and not header.wide
+        is_quick &= not header.is_paired and not self.algebra.costs.header_hazard
         change = self.algebra.polys.subtract(wanted, entry).poly
         if is_quick or (change.number and change.level >= wanted.level):
             return None
