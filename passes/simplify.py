@@ -1,38 +1,59 @@
-"""simplify and peephole. They rewrite each expression where it stands, if that makes it cheaper."""
+"""simplify and peephole. They rewrite each expression where it stands, if that makes it cheaper.
+
+    use(x * 3 + y - x, x / 8 * 8 + x % 8)        use(y + x * 2, x)
+
+Sums and masks are brought into their normal forms. What has other operators then goes to the rules. Tensor data is
+left to the rules that the caller brings.
+"""
 
 from __future__ import annotations
 
-from jitir.algebra.canonical import Value
+from collections.abc import Iterable
+
+from jitir.algebra.canonical import Induction, Value
 from jitir.algebra.polynomials import Sum
 from jitir.analysis.measure import Measured
 from jitir.analysis.outline import Outline
 from jitir.ir.expr import Expr, Var
 from jitir.ir.kernel import Kernel
-from jitir.ir.stmt import Let, Stmt
+from jitir.ir.stmt import For, Let, Stmt
 from jitir.ir.types import Type
 from jitir.ir.walk import without_unused_lets
-from jitir.passes.base import Context, define_pass
+from jitir.passes.apply_rules import APPLY, as_rules, assuming_guard
+from jitir.passes.base import Context, define_pass, legal
 from jitir.passes.collector import collector_paused
 from jitir.passes.hoist_exprs import SumOrderer
+from jitir.rules.library import RULES
+from jitir.rules.rule import Rule
+from jitir.rules.search import Search
 
 
-@define_pass("simplify")
+@define_pass("simplify", options={"rules": as_rules})
 @collector_paused()
-def simplify(kernel: Kernel, context: Context) -> Kernel:
-    """Collect terms, and fold the divisions, compares, masks and branches that ranges decide."""
-    before = context.measure(kernel)
-    return context.keep_if_better(before, [(simplified(before.outline), context.draft())])
+def simplify(kernel: Kernel, context: Context, rules: Iterable[Rule] = ()) -> Kernel:
+    """Collect terms, apply the rules that pay, and fold the divisions, compares and branches that ranges decide."""
+    before, draft = context.measure(kernel), context.draft()
+    result = simplified(before.outline, rules=as_rules(rules), context=draft)
+    if draft.remarks:  # A rule may have removed operators that the cost model has for free.
+        result = legal(result)
+        if result.overhead <= before.overhead and not result.excess(before.limit):
+            return context.accept(result, draft)
+    return context.keep_if_better(before, [(result, draft)])
 
 
 @define_pass("peephole")
 @collector_paused()
 def peephole(kernel: Kernel, context: Context) -> Kernel:
     """Simplify with mad and add3, and add the 32-bit terms of a sum before the 64-bit ones."""
-    before = context.measure(kernel)
-    return context.keep_if_better(before, [(simplified(before.outline, fuse=True), context.draft())])
+    before, draft = context.measure(kernel), context.draft()
+    return context.keep_if_better(before, [(simplified(before.outline, fuse=True, context=draft), draft)])
 
 
 class _Simplifier(SumOrderer):
+    def __init__(self, outline: Outline, fuse: bool, rules: tuple[Rule, ...], context: Context) -> None:
+        super().__init__(outline, outline.algebra(fuse=fuse, share=False))
+        self.context, self.search = context, Search(RULES, rules, self.algebra)
+
     def inlined(self, let: Let, value: Value) -> Stmt | None:
         """Only constants and copies. The let stays for now, since an operand that is not rewritten may use it."""
         if isinstance(value, Sum):
@@ -41,7 +62,22 @@ class _Simplifier(SumOrderer):
             is_trivial = all(not cond.poly.number for cond in value)
         return let.with_exprs([self.operand(let.value, value, let.var.type)]) if is_trivial else None
 
+    def loop(self, loop: For, induction: Induction) -> Stmt:
+        with assuming_guard(self.algebra, self.place.blocks[0]):
+            return super().loop(loop, induction)
+
     def operand(self, old: Expr, value: Value | Expr, type_: Type, stored: bool = False) -> Expr:
+        normal, search, costs = self._normal(old, value, type_, stored), self.search, self.algebra.costs
+        if not search.may_apply(value):
+            return normal
+        new, rules = search.simplified(old if old.type is normal.type else normal)
+        if search.weight(new) >= search.weight(normal) or costs.expr(new) > costs.expr(old):
+            new, rules = (normal, ()) if search.weight(normal) >= search.weight(old) else (normal, ("",))
+        for name in dict.fromkeys(rules or [""] * (new is not normal)):
+            self.context.remark(APPLY, name or "normal-form", loc=self.place.stmt.loc, value=old)
+        return new
+
+    def _normal(self, old: Expr, value: Value | Expr, type_: Type, stored: bool) -> Expr:
         if value is old:
             return old
         algebra = self.algebra
@@ -53,6 +89,8 @@ class _Simplifier(SumOrderer):
         return new if algebra.costs.expr(new) <= cost else old
 
 
-def simplified(outline: Outline, fuse: bool = False) -> Measured:
-    kernel = _Simplifier(outline, outline.algebra(fuse=fuse, share=False)).run()
+def simplified(
+    outline: Outline, fuse: bool = False, rules: tuple[Rule, ...] = (), context: Context | None = None
+) -> Measured:
+    kernel = _Simplifier(outline, fuse, rules, context or Context()).run()
     return Measured(without_unused_lets(kernel), outline)

@@ -57,6 +57,7 @@ class Algebra:
         self._packed: dict[Expr | None, tuple[Mask, int]] = {}
         self._values: dict[Expr, Any] = {}  # For data and pointers: the node with its other parts rewritten.
         self._unguarded = self._values
+        self._guarded: dict[int, dict[Expr, Any]] = {}
         self._inlined: list[Let] = []
         self._loading: list[Expr] = []
         self._flattened: set[Expr] = set()
@@ -64,8 +65,9 @@ class Algebra:
     @contextmanager
     def assuming(self, mask: Mask) -> Iterator[None]:
         self.forget_loads()
-        outer, self._values = self._values, {} if mask else self._values
+        outer = self._values
         with self.conditions.assuming(mask):
+            self._values = self._guarded.setdefault(self.conditions.scope, {}) if mask else outer
             yield
         self.forget_loads()
         self._values = outer
@@ -338,7 +340,8 @@ class Algebra:
         if not poly.terms:
             lanes = [lane + value.const for lane in poly.ramp]
             return polys.lanes([lane // divisor if op is Op.DIV else lane % divisor for lane in lanes])
-        if not rounds_down_everywhere(self.conditions.range(value), point(divisor)):
+        dividends = self.conditions.range(value)
+        if not self.ranges.rounds_down(dividends, point(divisor)):
             return None
         ramp = () if gcd(*poly.ramp) % divisor else poly.ramp
         multiples = polys.of_terms([term for term in poly.terms if term[1] % divisor == 0], ramp)
@@ -354,7 +357,11 @@ class Algebra:
         common = gcd(rest.poly.content, divisor)
         left_over, small = rest.const % common, divisor // common
         rest = Sum(polys.divide(rest.poly, common), rest.const // common)
-        if not rest.range.fits(s32) or small > s32.hi or not rounds_down_everywhere(rest.range, point(small)):
+        # To round a negative dividend down takes extra work on every target, so none is added.
+        had_to_round = not rounds_down_everywhere(dividends, point(divisor))
+        if not (had_to_round or rounds_down_everywhere(rest.range, point(small))):
+            return None
+        if not rest.range.fits(s32) or small > s32.hi:
             return None
         dividend = self.writer.write_exact(rest)
         dividend = cast(s32.x(dividend.type.lanes), dividend) if dividend.type.bits == 64 else dividend

@@ -14,7 +14,7 @@ from jitir.ir.expr import FALSE, TRUE, Binary, Cast, Expr, Imm, Unary, cast
 from jitir.ir.make import broadcast, vector
 from jitir.ir.ops import COMPARES, Op, packed_type
 from jitir.ir.types import Type, bool_, s32, s64, u32, u64
-from jitir.values.intervals import Range
+from jitir.values.intervals import Range, point
 from jitir.values.levels import VOLATILE
 from jitir.values.ranges import compared
 
@@ -55,30 +55,36 @@ class Conditions:
         self.polys, self.writer = polys, writer
         self.never = Mask([Cond(polys.nothing, 1, None)])
         self.quotients: dict[Expr | None, tuple[Sum, int]] = {}  # Atoms that are a sum divided by a constant.
-        self._facts: dict[Poly, Range] = {}
+        self.facts: dict[Poly, Range] = {}
+        self.scope = 0  # A number for the guards in force.
+        self._scopes: dict[tuple[int, Mask], tuple[int, dict[Poly, Range]]] = {}
         self._formulas: dict[Expr | None, Formula] = {}
 
     @contextmanager
     def assuming(self, mask: Mask) -> Iterator[None]:
         """Inside a guard, its conditions narrow the ranges."""
-        outer, self._facts = self._facts, dict(self._facts)
-        for poly, lo, hi in mask:
-            values = self.range(Sum(poly))
-            known = values.clipped(values.lo if lo is None else lo, values.hi if hi is None else hi)
-            if known and poly.level < VOLATILE:
-                self._facts[poly] = known
-                self._facts[self.polys.scale(Sum(poly), -1).poly] = known.scaled(-1)
+        outer, key = (self.scope, self.facts), (self.scope, mask)
+        if key in self._scopes:
+            self.scope, self.facts = self._scopes[key]
+        elif mask:
+            self.scope, self.facts = self._scopes[key] = len(self._scopes) + 1, dict(self.facts)
+            for poly, lo, hi in mask:
+                values = self.range(Sum(poly))
+                known = values.clipped(values.lo if lo is None else lo, values.hi if hi is None else hi)
+                if known and poly.level < VOLATILE:
+                    self.facts[poly] = known
+                    self.facts[self.polys.scale(Sum(poly), -1).poly] = known.scaled(-1)
         yield
-        self._facts = outer
+        self.scope, self.facts = outer
 
     def range(self, value: Sum) -> Range:
         """The range here, which guards may have narrowed."""
-        poly, facts = value.poly, self._facts
-        if not facts:
+        poly, facts = value.poly, self.facts
+        if not facts or not poly.terms:
             return value.range
-        values = Sum(self.polys.of_terms((), poly.ramp)).range
+        values = Sum(self.polys.of_terms((), poly.ramp)).range if poly.ramp else point(0)
         for monomial, coefficient in poly.terms:
-            known = facts.get(self.polys.of_terms([(monomial, 1)]), monomial.range)
+            known = facts.get(self.polys.alone(monomial), monomial.range)
             values = values.plus(known.scaled(coefficient))
         if poly in facts:
             values = values.clipped(*facts[poly][:2]) or values

@@ -128,6 +128,7 @@ class Polynomials:
         self._monomials = [self._one]
         self._monomial_of: dict[tuple[Expr, ...], Monomial] = {(): self._one}
         self._polys: dict[tuple[Any, ...], Poly] = {}
+        self._alone: dict[Monomial, Poly] = {}
         self._added: dict[tuple[Poly, Poly], Poly] = {}
         self._scaled: dict[tuple[Poly, int], Poly] = {}
         self.nothing = self.of_terms(())
@@ -147,7 +148,12 @@ class Polynomials:
         monomial = self.monomial((expr,))
         if monomial.range.lo == monomial.range.hi:
             return self.constant(monomial.range.lo)
-        return Sum(self.of_terms([(monomial, 1)]))
+        return Sum(self.alone(monomial))
+
+    def alone(self, monomial: Monomial) -> Poly:
+        if monomial not in self._alone:
+            self._alone[monomial] = self.of_terms([(monomial, 1)])
+        return self._alone[monomial]
 
     def monomial(self, atoms: tuple[Expr, ...]) -> Monomial:
         known = self._monomial_of.get(atoms)

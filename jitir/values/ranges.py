@@ -63,6 +63,7 @@ class ValueRanges:
         self._risky: dict[Expr, bool] = {}
         self._met_minimum = False
         self._grid = kernel.grid if kernel else ()
+        self._divides_unsigned = kernel is None or kernel.target.onednn
         if kernel is not None:
             self._add_inputs(kernel)
         self._inputs = dict(self._known), self._met_minimum
@@ -70,7 +71,7 @@ class ValueRanges:
     def of_inputs_alone(self) -> Self:
         """As new ranges would be for a kernel with the same parameters, threads and grid."""
         fresh = type(self)()
-        fresh._grid, fresh._inputs = self._grid, self._inputs
+        fresh._grid, fresh._inputs, fresh._divides_unsigned = self._grid, self._inputs, self._divides_unsigned
         fresh._known, fresh._met_minimum = dict(self._inputs[0]), self._inputs[1]
         return fresh
 
@@ -128,6 +129,10 @@ class ValueRanges:
     def trips(self, loop: For) -> Range:
         """How often the body runs each time that the loop is reached."""
         return trip_count(self.distance(loop), self.as_type(loop.step, loop.var.type))
+
+    def rounds_down(self, dividend: Range, divisor: Range) -> bool:
+        """Whether the target divides these as the IR does."""
+        return not self._divides_unsigned or rounds_down_everywhere(dividend, divisor)
 
     def may_fail(self, expr: Expr) -> bool:
         """Whether it could be an error to evaluate the expression where its operands are defined."""
@@ -198,6 +203,8 @@ class ValueRanges:
             factor = spaced(1 << count.lo, 1 << count.hi, 1 << count.lo)
             return (a.times(factor) if op is Op.SHL else quotient(a, factor)).wrapped(type_)
         b = b.wrapped(type_)
+        if (op is Op.DIV or op is Op.MOD) and not self._divides_unsigned:
+            return (quotient if op is Op.DIV else remainder)(a, b).wrapped(type_)
         return compared(op, a.plus(b.scaled(-1))) if op in COMPARES else unwrapped(op, a, b, type_).wrapped(type_)
 
 
