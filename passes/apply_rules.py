@@ -47,7 +47,7 @@ class RuleSet(Pass):
 
         checked = as_rules(rules)
         rewrite.__doc__ = f"Apply {len(checked)} rule{'s' * (len(checked) != 1)}."
-        self.__attrs_init__(name, rewrite, keeps_cost=False, rules=checked)  # type: ignore[attr-defined]
+        self.__attrs_init__(name, rewrite, keeps_cost=False, rules=checked)
 
     def __iter__(self) -> Iterator[Rule]:
         return iter(self.rules)

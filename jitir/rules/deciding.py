@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 from jitir.algebra.bounds import Bounds
@@ -12,9 +13,12 @@ from jitir.algebra.conditions import ALWAYS, Mask
 from jitir.algebra.polynomials import Sum
 from jitir.ir.expr import Binary, Expr, Imm, Select, Unary
 from jitir.ir.ops import COMPARES, DIVISIONS, SHIFTS, Op
+from jitir.ir.target import DEFAULT_TARGET
 from jitir.ir.types import s32, s64
+from jitir.machine.costs import CostModel
 from jitir.rules.matching import Bindings, as_sum
 from jitir.values.intervals import remainder
+from jitir.values.ranges import ValueRanges
 
 _MAX_SHIFT = 128
 _OPPOSITE = {Op.LT: Op.GE, Op.LE: Op.GT, Op.GT: Op.LE, Op.GE: Op.LT, Op.EQ: Op.NE, Op.NE: Op.EQ}
@@ -125,3 +129,15 @@ class Decider:
                 operands = [algebra.write(side, type_.x(side.lanes)) for side in (a, b)]
                 return algebra.exact(as_sum(algebra, Binary(op, *operands)), type_)
         return None
+
+
+@cache
+def _on_constants() -> Decider:
+    return Decider(Algebra(ValueRanges(), CostModel(DEFAULT_TARGET)))
+
+
+def holds_for(condition: Expr, values: Mapping[Any, Imm]) -> bool:
+    """The truth of a condition in which each wildcard is a constant."""
+    decider = _on_constants()
+    found: Bindings = {var: decider.polys.constant(v.bits) if v.type.is_int else v for var, v in values.items()}
+    return decider.holds(condition, found)

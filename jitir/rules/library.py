@@ -117,7 +117,10 @@ def _compares() -> Iterator[Rule]:
         yield Rule(f"{name}-never", test(x, y), FALSE, ~test(x, y))
     for name in ("less", "at-most"):
         test = tests[name]
-        for word, join, low, high in (("both", operator.and_, maximum, minimum), ("either", operator.or_, minimum, maximum)):
+        for word, join, low, high in (
+            ("both", operator.and_, maximum, minimum),
+            ("either", operator.or_, minimum, maximum),
+        ):
             yield Rule(f"{word}-{name}", join(test(x, z), test(y, z)), test(low(x, y), z))
             yield Rule(f"{name}-{word}", join(test(z, x), test(z, y)), test(z, high(x, y)))
     for name, test in (("less", tests["less"]), ("equal", Expr.eq), ("unequal", Expr.ne)):

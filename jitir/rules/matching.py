@@ -34,9 +34,8 @@ def _converted(operand: Expr, to: Type) -> Expr:
         operand = operand.a
     if operand.children and (lanes := constant_lanes(operand)) and len(set(lanes)) == 1:
         operand = Imm.from_bits(lanes[0], operand.type.elem)
-    if isinstance(operand, Imm) and operand.type.is_int and operand.type is not to.elem:
-        if to.is_int or abs(operand.bits) < 1 << 24:
-            return Imm(float(operand.bits) if to.is_float else to.wrap(operand.bits), to.elem)
+    if isinstance(operand, Imm) and operand.type.is_int and (to.is_int or abs(operand.bits) < 1 << 24):
+        return Imm(float(operand.bits) if to.is_float else to.wrap(operand.bits), to.elem)
     return cast(to.x(operand.type.lanes), operand)
 
 

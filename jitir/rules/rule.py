@@ -76,7 +76,7 @@ def wants_const(wildcard: Expr) -> bool:
 
 def is_ring(node: Any) -> bool:
     """An integer operator that commutes with wrapping."""
-    return node.type.is_int and getattr(node, "op", None) in _RING  # type: ignore[no-any-return]
+    return node.type.is_int and getattr(node, "op", None) in _RING
 
 
 def wildcards_in(root: Expr) -> list[Var]:
@@ -104,7 +104,7 @@ class Instance(NamedTuple):
         return " and ".join(map(str, self.types)) or str(self.pattern.type)
 
 
-def _as_result(value: Operand, rule: Rule) -> Expr:
+def _as_result(value: Operand, rule: Any) -> Expr:
     return as_expr(value, rule.pattern.type if isinstance(rule.pattern, Expr) else s32)
 
 
@@ -117,7 +117,7 @@ class Rule:
 
     name: str
     pattern: Expr
-    result: Expr = attrs.field(converter=attrs.Converter(_as_result, takes_self=True))  # type: ignore[misc,call-overload]
+    result: Expr = attrs.field(converter=attrs.Converter(_as_result, takes_self=True))  # type: ignore[misc]
     when: Expr = TRUE
     types: tuple[Type, ...] = attrs.field(default=(), converter=tuple[Type, ...])
 

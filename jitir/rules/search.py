@@ -104,7 +104,9 @@ class Search:
         if best.expr.type is not ptr:
             self._best.setdefault((best.expr, scope, nesting > 0), Best(best.expr))
             limit = self.weight(best.expr)
-            if better := next((each for each in self._others(best.expr, nesting) if self.weight(each[0]) < limit), None):
+            if better := next(
+                (each for each in self._others(best.expr, nesting) if self.weight(each[0]) < limit), None
+            ):
                 self._best.pop((better.expr, scope, nesting > 0), None)
                 last = self._search(better.expr, nesting)
                 self._best[best.expr, scope, nesting > 0] = last = Best(last.expr, better.rules + last.rules)

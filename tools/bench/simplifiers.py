@@ -11,6 +11,7 @@ import random
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -69,10 +70,10 @@ def random_expression(seed: int) -> tuple[Expr, Inputs]:
         root = kind(levels)
         nodes = postorder([root])
         divisors = [node.b for node in nodes if isinstance(node, Binary) and node.op in (Op.DIV, Op.MOD)]
-        is_tame = all(-_LARGEST < ranges.of(node).lo and ranges.of(node).hi < _LARGEST for node in nodes)
+        is_tame = all(ranges.of(node).lo > -_LARGEST and ranges.of(node).hi < _LARGEST for node in nodes)
+        is_tame &= all(ranges.of(divisor).lo > 0 for divisor in divisors)
         if root.depth == levels + 1 and operators(root) <= _MAX_OPERATORS and is_tame:
-            if all(ranges.of(divisor).lo > 0 for divisor in divisors):
-                return root, inputs
+            return root, inputs
 
 
 def operators(node: Expr) -> int:
@@ -97,8 +98,7 @@ def _translated(root: Expr, leaves: dict[Any, Any], number: Callable[[int], Any]
 
 
 def by_tvm(expr: Expr, inputs: Inputs) -> Expr:
-    import tvm
-
+    tvm = import_module("tvm")
     analyzer, prim = tvm.sym.Analyzer(), tvm.prim
     leaves = {var: tvm.tirx.Var(var.name, "int32") for var in inputs}
     for var, (lo, hi) in inputs.items():
