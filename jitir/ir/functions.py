@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from jitir.errors import IRTypeError
+from jitir.ir import pins  # noqa: F401 - It declares its functions.
 from jitir.ir.expr import ZERO, Apply, Binary, Cast, Expr, Imm, Select, Var, cast
 from jitir.ir.intrinsics import Function, Options, declare
 from jitir.ir.ops import Op

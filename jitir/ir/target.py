@@ -151,6 +151,6 @@ Xe3p = register_target(Target("Xe3p", 64))
 DEFAULT_TARGET = Xe2
 
 for _sm in (80, 86, 87, 89, 90, 100, 103, 110, 120, 121):
-    register_target(Target(f"sm_{_sm}", 4, 255, 6, lacks=("packed-mask",), register_model="liveness", compiler="ptxas"))
+    register_target(Target(f"sm_{_sm}", 4, 255, 2, lacks=("packed-mask",), register_model="liveness", compiler="ptxas"))
 register_target(Target("pvc", 64, simd=32, register_model="liveness", compiler="igc"))
 register_target(Target("dg2", 32, native_int64=False, simd=16, register_model="liveness", compiler="igc"))

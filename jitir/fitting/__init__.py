@@ -1,0 +1,1 @@
+"""Fits a kernel to the registers of a vendor's compiler."""
