@@ -24,11 +24,12 @@ from jitir.ir.expr import Buffer, Expr, Space, Var, cast
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import For, Send, Stmt, View, While
 from jitir.ir.types import s64, u8
-from jitir.values.intervals import Range, congruent, point, spaced
+from jitir.values.intervals import Range, point, spaced
 
 FAR = 1 << 64  # More trips than any loop has.
 SAME, LATER, EARLIER = point(0), Range(1, FAR), Range(-FAR, -1)
 _CASES = 3  # How often a range of distances is split, into its nearest and the rest, before the tests give up.
+_EXACT = 64  # The ends of a range of distances are looked for among this many trips.
 _VERBS = {"flow": ("writes", "reads"), "anti": ("reads", "writes"), "output": ("writes", "writes")}
 
 
@@ -217,21 +218,24 @@ class _Pair:
 
     def tightened(self, distances: tuple[Range, ...]) -> tuple[Range, ...]:
         for at in range(len(distances)):
-            distances = self._trimmed(self._trimmed(distances, at, from_lo=True), at, from_lo=False)
+            distances = self._trimmed(distances, at)
         return distances
 
-    def _trimmed(self, distances: tuple[Range, ...], at: int, from_lo: bool) -> tuple[Range, ...]:
-        """Cut from one end of a range as many distances as the tests rule out."""
-        lo, hi, _ = distances[at]
+    def _trimmed(self, distances: tuple[Range, ...], at: int) -> tuple[Range, ...]:
+        """Cut from both ends of one range the distances that the tests rule out."""
+        sign = -1 if distances[at].lo < 0 else 1
+        nearest, farthest, _ = distances[at].scaled(sign)
 
         def within(first: int, last: int) -> tuple[Range, ...]:
-            return (*distances[:at], spaced(first, last), *distances[at + 1 :])
+            return (*distances[:at], spaced(first, last).scaled(sign), *distances[at + 1 :])
 
-        def meets_near_end(count: int) -> bool:
-            return self.meets(within(lo, lo + count) if from_lo else within(hi - count, hi))
-
-        cut = 0 if meets_near_end(0) else bisect_left(range(min(hi - lo, s64.hi)), True, key=meets_near_end)
-        return within(lo + cut, hi) if from_lo else within(lo, hi - cut)
+        if nearest < farthest and not self.meets(within(nearest, nearest)):
+            near = range(nearest, min(nearest + _EXACT, farthest))
+            nearest += bisect_left(near, True, key=lambda last: self.meets(within(nearest, last)))
+        near = range(nearest, min(nearest + _EXACT, farthest))
+        if near and not self.meets(within(near[-1] + 1, farthest)):
+            farthest = nearest + bisect_left(near, True, key=lambda last: not self.meets(within(last + 1, farthest)))
+        return within(nearest, farthest)
 
 
 class _Steps(NamedTuple):
@@ -243,6 +247,14 @@ class _Steps(NamedTuple):
     last: Sum | None
 
 
+class _Gap(NamedTuple):
+    """The sink's address less the source's, for distances of given signs."""
+
+    value: Sum
+    limits: list[Limits]  # Of its unknowns, from the innermost loop out.
+    apart: dict[int, tuple[Limits, int]]  # For a loop, the unknown that is its distance times a unit, and that unit.
+
+
 class _AccessPair(_Pair):
     def __init__(self, owner: Dependences, source: _Touch, sink: _Touch) -> None:
         super().__init__(owner, source.place, sink.place)
@@ -250,8 +262,10 @@ class _AccessPair(_Pair):
         self._resolver, self._polys = owner.resolver, owner.resolver.polys
         self._window = 1 - sink.access.size, source.access.size - 1  # Of the sink's address less the source's.
         self._modulus = 0  # The addresses equal their sums, or else do so modulo this.
+        self._gaps: dict[tuple[int, ...], _Gap | None] = {}
         first, second = map(owner.whole, self.buffers)
         self._addresses = [self._address(touch.access) if first is second else None for touch in self._touches]
+        self._is_compound = any(each and len(each.poly.terms) > 1 for each in self._addresses)
 
     def _address(self, access: Access) -> Sum | None:
         if access.offset is None or (address := self._resolver.wrapping(access.offset)) is None:
@@ -271,7 +285,7 @@ class _AccessPair(_Pair):
         if not self._may_meet(distances, shared):
             return False
         at = next((at for at, each in enumerate(distances) if each.lo < each.hi), None)
-        if at is None or not cases or None in self._addresses:
+        if at is None or not cases or None in self._addresses or not self._is_compound:
             return True
         lo, hi, _ = distances[at]
         parts = (point(lo), spaced(lo + 1, hi)) if lo > 0 else (point(hi), spaced(lo, hi - 1))
@@ -286,44 +300,59 @@ class _AccessPair(_Pair):
         return buffer.space is Space.GLOBAL and group is not None and parallel_loop(group.stmt) is loop.stmt
 
     def _may_meet(self, distances: tuple[Range, ...], shared: int) -> bool:
-        found = self._gap(distances, shared)
-        if found is None:
+        signs = tuple((each.lo > 0) - (each.lo < 0) for each in distances)
+        if signs not in self._gaps:
+            self._gaps[signs] = self._gap(signs, shared)
+        if (found := self._gaps[signs]) is None:
             return True
-        (gap, limits), (lo, hi), polys = found, self._window, self._polys
-        values, modulus = gap.range, self._modulus
+        (gap, limits, apart), (lo, hi), polys = found, self._window, self._polys
+        narrowed, tighter = dict[Expr, Sum](), dict[Expr, Limits]()
+        for at, (own, unit) in apart.items():
+            trips = distances[at].scaled(signs[at])
+            values = trips.scaled(unit)
+            narrowed[own.atom] = _unknown(self._resolver, values)
+            last = own.hi if trips.hi >= self._farthest[at] and trips.lo < trips.hi else polys.constant(values.hi)
+            tighter[own.atom] = Limits(own.atom, polys.constant(values.lo), last)
+        values, modulus = (substituted(polys, gap, narrowed) or gap).range, self._modulus
         if modulus and (values.lo <= hi - modulus or values.hi >= lo + modulus):
-            period = gcd(values.step, modulus)
-            return lo + (values.lo - lo) % period <= hi
+            return lo + (values.lo - lo) % gcd(values.step, modulus) <= hi
         if values.clipped(lo, hi) is None:
             return False
-        least, negated_most = (lower_bound(polys, side, limits).range.lo for side in (gap, polys.scale(gap, -1)))
-        return least <= hi and -negated_most >= lo
+        limits = [tighter.get(each.atom, each) for each in limits]
+        if lower_bound(polys, gap, limits).range.lo > hi:
+            return False
+        return -lower_bound(polys, polys.scale(gap, -1), limits).range.lo >= lo
 
-    def _gap(self, distances: tuple[Range, ...], shared: int) -> tuple[Sum, list[Limits]] | None:
-        """The sink's address less the source's, and the limits of its unknowns, from the innermost loop out.
-
-        The two runs agree in all that the first `shared` loops define. For the rest each has unknowns of its own.
-        """
+    def _gap(self, signs: tuple[int, ...], shared: int) -> _Gap | None:
+        """The two runs agree in all that the first `shared` loops define. For the rest each has its own unknowns."""
         if self._addresses[0] is None or self._addresses[1] is None:
             return None
-        runs = [_Run(self._owner, shared) for _ in self._touches]
-        limits: list[Limits] = []
-        for at in range(shared, len(distances)):
+        runs, limits, apart = [_Run(self._owner, shared) for _ in self._touches], list[Limits](), {}
+        for at in range(shared, len(signs)):
             if not isinstance(loop := self.loops[at].stmt, For):
                 continue
-            earlier, later = runs if distances[at].lo >= 0 else runs[::-1]
-            first, second = earlier.steps(loop), later.steps(loop)
+            earlier, later = runs if signs[at] >= 0 else runs[::-1]
+            first, second, farthest = earlier.steps(loop), later.steps(loop), self._farthest[at]
             if first and second:
-                trips = earlier.count(loop, first, self._polys.constant(0), Range(0, self._farthest[at]), limits)
-                apart = distances[at] if distances[at].lo >= 0 else distances[at].scaled(-1)
-                later.count(loop, second, trips, apart, limits, is_open=apart.hi >= self._farthest[at])
+                gone = earlier.count(loop, first, self._polys.constant(0), spaced(0, farthest), limits)
+                known = len(limits)
+                later.count(loop, second, gone, spaced(1, farthest) if signs[at] else SAME, limits)
+                apart |= {at: (each, second.unit) for each in limits[known:]}
         for run, touch in zip(runs, self._touches):
-            for place in loops_around(touch.place)[len(distances) :]:
+            for place in loops_around(touch.place)[len(signs) :]:
                 if isinstance(place.stmt, For) and (steps := run.steps(place.stmt)):
                     most = max(self._owner.outline.ranges.trips(place.stmt).hi - 1, 0)
-                    run.count(place.stmt, steps, self._polys.constant(0), Range(0, most), limits)
+                    run.count(place.stmt, steps, self._polys.constant(0), spaced(0, most), limits)
         source, sink = runs[0].value(self._addresses[0]), runs[1].value(self._addresses[1])
-        return source and sink and (self._polys.subtract(sink, source), limits[::-1])
+        return source and sink and _Gap(self._polys.subtract(sink, source), limits[::-1], apart)
+
+
+def _unknown(resolver: Resolver, values: Range) -> Sum:
+    if values.lo == values.hi:
+        return resolver.polys.constant(values.lo)
+    var = Var("unknown", s64)
+    resolver.ranges.assume(var, values)
+    return resolver.polys.atom(var)
 
 
 class _Run:
@@ -334,19 +363,14 @@ class _Run:
         self._shared = shared
         self._own: dict[Expr, Sum] = {}
 
-    def _unknown(self, values: Range) -> Sum:
-        var = Var("unknown", s64)
-        self._resolver.ranges.assume(var, values)
-        return self._polys.atom(var)
-
     def value(self, value: Sum | None) -> Sum | None:
         if value is None:
             return None
         for atom in atoms_of(value):
             if atom not in self._own and (atom.type.lanes > 1 or self._level(atom) > self._shared):
-                self._own[atom] = self._unknown(self._polys.atom(atom).range)
+                self._own[atom] = _unknown(self._resolver, self._polys.atom(atom).range)
         polys = self._polys
-        lanes = self._unknown(Sum(polys.of_terms((), value.poly.ramp), value.const).range)
+        lanes = _unknown(self._resolver, Sum(polys.of_terms((), value.poly.ramp), value.const).range)
         scalar = substituted(polys, Sum(polys.of_terms(value.poly.terms)), self._own)
         return scalar and polys.add(scalar, lanes)
 
@@ -360,15 +384,12 @@ class _Run:
         last = length and last_step(length, step.const)
         return _Steps(init, self._polys.constant(1), step.const, last)
 
-    def count(
-        self, loop: For, steps: _Steps, start: Sum, trips: Range, limits: list[Limits], is_open: bool = True
-    ) -> Sum:
-        """Say that the loop has gone that many trips beyond `start`. If `is_open`, its bound is the tighter limit."""
-        polys, (lo, hi) = self._polys, (trips.lo * steps.unit, trips.hi * steps.unit)
-        more = self._unknown(congruent(lo, hi, 0, steps.unit))
+    def count(self, loop: For, steps: _Steps, start: Sum, trips: Range, limits: list[Limits]) -> Sum:
+        """Say that the loop has gone that many trips beyond `start`, and return how far that is."""
+        polys, more = self._polys, _unknown(self._resolver, trips.scaled(steps.unit))
         if (atom := more.poly.atom) is not None:
-            last = polys.subtract(steps.last, start) if is_open and steps.last else polys.constant(hi)
-            limits.append(Limits(atom, polys.constant(lo), last))
+            last = polys.subtract(steps.last, start) if steps.last else polys.constant(more.range.hi)
+            limits.append(Limits(atom, polys.constant(more.range.lo), last))
         gone = polys.add(start, more)
         if (moved := polys.multiply(steps.stride, gone)) is not None:
             self._own[loop.var] = polys.add(steps.init, moved)

@@ -25,6 +25,8 @@ def atoms_of(value: Sum) -> list[Expr]:
 def substituted(polys: Polynomials, value: Sum, replacements: Mapping[Expr, Sum]) -> Sum | None:
     """None if the result would be too large."""
     kept = [term for term in value.poly.terms if replacements.keys().isdisjoint(term[0].atoms)]
+    if len(kept) == len(value.poly.terms):
+        return value
     total = Sum(polys.of_terms(kept, value.poly.ramp), value.const)
     for monomial, coefficient in (term for term in value.poly.terms if term not in kept):
         product: Sum | None = polys.constant(coefficient)
@@ -59,7 +61,9 @@ def lower_bound(polys: Polynomials, value: Sum, limits: Iterable[Limits]) -> Sum
     """
     value = Sum(polys.of_terms(value.poly.terms), value.const + min(value.poly.ramp, default=0))
     for atom, lo, hi in limits:
+        if atom not in atoms_of(value):
+            continue
         slope = slope_of(polys, value, atom)
-        end = slope and (lo if slope.range.lo >= 0 else hi if slope.range.hi <= 0 else None)
+        end = slope and (lo if slope.range.lo >= 0 or lo == hi else hi if slope.range.hi <= 0 else None)
         value = (end and substituted(polys, value, {atom: end})) or value
     return value

@@ -31,7 +31,7 @@ def compare(plain: Kernel, partitioned: Kernel, shapes: Sequence[tuple[int, ...]
         call()
         outputs.append(arrays[-1].copy())
         calls.append(call)
-    np.testing.assert_array_equal(*outputs)
+    np.testing.assert_array_equal(outputs[0], outputs[1])
     timers = [timeit.Timer(call, timer=time.process_time) for call in calls]
     number = max(round(_LEAST_SECONDS / timers[0].timeit(1)), 1)
     times = [[timer.timeit(number) / number * 1e3 for timer in timers] for _ in range(rounds)]
