@@ -327,7 +327,8 @@ class _AccessPair(_Pair):
         """The two runs agree in all that the first `shared` loops define. For the rest each has its own unknowns."""
         if self._addresses[0] is None or self._addresses[1] is None:
             return None
-        runs, limits, apart = [_Run(self._owner, shared) for _ in self._touches], list[Limits](), {}
+        runs, limits = [_Run(self._owner, shared) for _ in self._touches], list[Limits]()
+        apart: dict[int, tuple[Limits, int]] = {}
         for at in range(shared, len(signs)):
             if not isinstance(loop := self.loops[at].stmt, For):
                 continue
@@ -337,7 +338,8 @@ class _AccessPair(_Pair):
                 gone = earlier.count(loop, first, self._polys.constant(0), spaced(0, farthest), limits)
                 known = len(limits)
                 later.count(loop, second, gone, spaced(1, farthest) if signs[at] else SAME, limits)
-                apart |= {at: (each, second.unit) for each in limits[known:]}
+                if limits[known:]:
+                    apart[at] = limits[-1], second.unit
         for run, touch in zip(runs, self._touches):
             for place in loops_around(touch.place)[len(signs) :]:
                 if isinstance(place.stmt, For) and (steps := run.steps(place.stmt)):
