@@ -5,18 +5,36 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate, groupby
+from typing import Any
 
 import attrs
 
 from jitir.analysis.effects import Access, may_overlap, operation_effects
 from jitir.analysis.outline import Outline, Place
 from jitir.analysis.registers import last_uses
-from jitir.ir.expr import LOADS, TRAPS, Apply, Binary, Buffer, Expr, Imm, Load, Space, Unary, Var, cast, span
+from jitir.ir.expr import (
+    LOADS,
+    TRAPS,
+    Apply,
+    Binary,
+    Buffer,
+    Dim,
+    Expr,
+    Imm,
+    Load,
+    Ptr,
+    Shuffle,
+    Space,
+    Unary,
+    Var,
+    cast,
+    span,
+)
 from jitir.ir.ops import Op
 from jitir.ir.order import postorder
 from jitir.ir.pins import HIDDEN, PINNABLE, PINNED
-from jitir.ir.stmt import Alloc, For, Let, Stmt, Store, View
-from jitir.ir.types import ptr, s32, s64
+from jitir.ir.stmt import Alloc, For, Let, Send, Stmt, Store, View
+from jitir.ir.types import Type, ptr, s32, s64
 from jitir.ir.walk import let_value
 
 WORD = 4  # Bytes. Sizes are in words of one thread: a register of NVIDIA's.
@@ -28,9 +46,12 @@ _DEEPEST_INDEX = 12
 
 @attrs.define(eq=False)
 class Node:
-    """One operation. `stmt` is a `Let` or a `Store` over the variables of its operands, or None for an input."""
+    """One operation. `stmt` is over the variables of its operands, and is None for an input.
 
-    stmt: Let | Store | None
+    A `Send` gets registers of its own when it is written. `payload` is the variable that it loads, or what it stores.
+    """
+
+    stmt: Let | Store | Send | None
     name: str
     size: int  # Words that its value takes.
     operands: tuple[int, ...] = ()
@@ -39,6 +60,7 @@ class Node:
     temporaries: int = 0
     is_load: bool = False
     repeatable: bool = False  # Doing it again later gives the same value.
+    payload: Expr | None = None
 
 
 @attrs.define(eq=False)
@@ -53,7 +75,7 @@ class Graph:
     variables: dict[Expr, int] = attrs.Factory(dict)  # The node of each variable that the statements mention.
     inputs: list[int] = attrs.Factory(list)
     outputs: list[int] = attrs.Factory(list)
-    opening: list[Let] = attrs.Factory(list)  # Reads the inputs that are in register arrays.
+    opening: list[Stmt] = attrs.Factory(list)  # Allocs, and reads of the inputs that are in register arrays.
     closing: list[Stmt] = attrs.Factory(list)
     background: int = 0
 
@@ -76,7 +98,7 @@ def words(value: Expr) -> int:
 def graphs_of(kernel: Outline) -> list[Graph]:
     """A graph for each run. Arrays that are different parameters are taken not to overlap."""
     whole = _Kernel(kernel)
-    return [_Builder(whole, places).graph for places in _runs(kernel)]
+    return [_Builder(whole, places).graph for places in whole.runs()]
 
 
 def held_words(outline: Outline) -> list[int]:
@@ -84,18 +106,11 @@ def held_words(outline: Outline) -> list[int]:
     return _Kernel(outline).held
 
 
-def _runs(outline: Outline) -> Iterator[list[Place]]:
-    for block in dict.fromkeys(place.block for place in outline.places):
-        for is_plain, places in groupby(block.places, lambda place: isinstance(place.stmt, Let | Store)):
-            if is_plain:
-                yield list(places)
-
-
 class _Kernel:
     """What the runs of a kernel share."""
 
     def __init__(self, outline: Outline) -> None:
-        self.outline, self.algebra = outline, outline.algebra()
+        self.outline, self.algebra, self.promoted = outline, outline.algebra(), _promotable(outline.places)
         self.roots: dict[Expr, Buffer] = {}  # The array that each view is part of.
         self.lives: dict[Expr, tuple[int, int]] = {}  # The first and last statement at which each symbol is held.
         changes, uses = [0] * (len(outline.places) + 1), last_uses(outline)
@@ -115,6 +130,14 @@ class _Kernel:
     def root(self, buffer: Buffer) -> Buffer:
         return self.roots.get(buffer, buffer)
 
+    def runs(self) -> Iterator[list[Place]]:
+        def is_plain(place: Place) -> bool:
+            stmt = place.stmt
+            return stmt.data in self.promoted if isinstance(stmt, Send) else isinstance(stmt, Let | Store | Alloc)
+
+        for block in dict.fromkeys(place.block for place in self.outline.places):
+            yield from (list(places) for is_run, places in groupby(block.places, is_plain) if is_run)
+
 
 class _Builder:
     def __init__(self, kernel: _Kernel, places: list[Place]) -> None:
@@ -126,25 +149,54 @@ class _Builder:
         self.data: set[Expr] = set()  # The variables that are not indices.
         self.accesses: dict[Buffer, list[tuple[Access, bool, int]]] = defaultdict(list)
         self.earlier: dict[Buffer, list[int]] = defaultdict(list)
-        self.promoted = _promotable(places)
+        self.promoted, self.dropped = kernel.promoted, dict[Buffer, Alloc]()
         self.cells: dict[Load, Expr] = {}  # What each element of a promoted array holds now.
         self.stored: dict[Load, Store] = {}
         self.graph.background = kernel.held[self.start]
         for place in places:
             self.stmt = place.stmt
-            self._let(self.stmt) if isinstance(self.stmt, Let) else self._store(self.stmt)
+            getattr(self, f"_{type(self.stmt).__name__.lower()}")(self.stmt)
         self._close()
 
     def _let(self, let: Let) -> None:
         self.meanings[let.var] = self._flat([let_value(let)], let.var.name)[0]
 
-    def _store(self, store: Stmt) -> None:
-        assert isinstance(store, Store)
-        new = store.with_exprs(self._flat(list(store.exprs)))
+    def _alloc(self, alloc: Alloc) -> None:
+        if alloc.buffer in self.promoted and self.kernel.lives[alloc.buffer][1] <= self.end:
+            self.dropped[alloc.buffer] = alloc
+        else:
+            self.graph.opening.append(alloc)
+            self.graph.background += words(alloc.buffer)
+
+    def _send(self, send: Any) -> None:
+        """A send of one lane with no mask is a plain load or store."""
+        type_, is_load = send.message.type, send.message.op == "load"
+        cell, is_plain = Load(type_, send.data), type_.lanes == 1 and send.mask is None
+        if is_plain and is_load:
+            return self._store(Store(send.data, 0, Load(type_, send.memory, send.address), **send.origin))
+        if is_plain:
+            return self._store(Store(send.memory, send.address, cell, **send.origin))
+        new = send.with_exprs(self._flat(list(send.exprs)))
+        var = Var(send.data.name, type_) if is_load else None
+        payload = self._cell(cell) if var is None else var
+        operands = self._operands((*new.exprs, payload))
+        at = self._add(
+            Node(new, send.data.name, words(payload) * is_load, operands, is_load=is_load, payload=payload), var
+        )
+        if is_load:
+            self.data.add(payload)
+            self._set(cell, Store(send.data, 0, payload, **send.origin))
+        if self.kernel.root(send.memory) in self.written:
+            self._order(at, Access(send.memory, new.address, type_.elem.size), not is_load)
+
+    def _set(self, cell: Load, store: Store) -> None:
+        self._account_for(cell)
+        self.cells[cell], self.stored[cell] = cast(cell.type, store.value), store
+
+    def _store(self, store: Store) -> None:
+        new = store.with_exprs(self._flat(list(store.exprs), store.buffer.name))
         if store.buffer in self.promoted:
-            cell = Load(store.type, store.buffer, store.offset)
-            self._account_for(cell)
-            self.cells[cell], self.stored[cell] = new.value, new
+            self._set(Load(store.type, store.buffer, store.offset), new)
         else:
             new = attrs.evolve(new, offset=self._address(new))
             at = self._add(Node(new, store.buffer.name, 0, self._operands(new.exprs)))
@@ -191,10 +243,12 @@ class _Builder:
             return value.args[0].is_const
         if value.depth > _DEEPEST_INDEX:
             return False
+        if isinstance(value, Shuffle) and value.is_broadcast:
+            return True
         if value.type.is_float:
             is_sign = isinstance(value, Unary) or (isinstance(value, Apply) and value.name == "abs")
             return is_sign and value.depth == 2
-        if value.type.lanes > 1 or not self._is_index(value):
+        if not self._is_index(value):
             return False
         is_offset = isinstance(value, Binary) and value.op in (Op.ADD, Op.SUB) and value.depth == 2 and value.b.is_const
         return is_offset or not is_named
@@ -221,7 +275,7 @@ class _Builder:
         return var
 
     def _account_for(self, cell: Load) -> None:
-        if cell not in self.cells:
+        if cell not in self.cells and cell.buffer not in self.dropped:
             self.graph.background -= words(cell)
 
     def _cell(self, cell: Load) -> Expr:
@@ -229,6 +283,8 @@ class _Builder:
         if cell not in self.cells:
             var = self.cells[cell] = Var(cell.buffer.name, cell.type)
             self.data.add(var)
+            if (alloc := self.dropped.get(cell.buffer)) and alloc not in self.graph.opening:  # It is read unset.
+                self.graph.opening.append(alloc)
             self.graph.opening.append(Let(var, cell, **self.stmt.origin))
             self.graph.inputs.append(self._add(Node(None, var.name, words(var)), var))
         return self.cells[cell]
@@ -281,7 +337,7 @@ class _Builder:
         for place in graph.places:
             if isinstance(let := place.stmt, Let) and lives[let.var][1] > self.end:
                 graph.closing.append(Let(let.var, self.meanings[let.var], **let.origin))
-        graph.closing += self.stored.values()
+        graph.closing += [store for store in self.stored.values() if lives[store.buffer][1] > self.end]
         kept = [var for var in graph.variables if var in lives and lives[var][1] > self.end]
         kept += [value for cell, value in self.cells.items() if lives[cell.buffer][1] > self.end]
         graph.outputs = list(self._operands((*kept, *(expr for stmt in graph.closing for expr in stmt.exprs))))
@@ -289,19 +345,38 @@ class _Builder:
 
 
 def _promotable(places: list[Place]) -> set[Buffer]:
-    """The register arrays that the run uses as so many variables: whole elements of one type, at constant offsets."""
-    types: dict[Buffer, set[object]] = defaultdict(set)
+    """The register arrays that are used as so many variables: whole elements of one type, at constant offsets."""
+    types: dict[Buffer, set[Type | None]] = defaultdict(set)
+    seen: set[Expr] = set()
     for place in places:
-        accesses = [node for node in postorder(e for e in place.exprs if e.summary & LOADS) if isinstance(node, Load)]
-        if isinstance(store := place.stmt, Store):
-            accesses.append(Load(store.type, store.buffer, store.offset, store.stride))
-            if store.mask is not None or store.value.type is not store.type:
-                types[store.buffer].add(None)
+        nodes, stmt = postorder(place.exprs, seen), place.stmt
+        seen.update(nodes)
+        accesses = [node for node in nodes if isinstance(node, Load)]
+        escaping = [node.buffer for node in nodes if isinstance(node, Ptr | Dim)]
+        if isinstance(stmt, Store):
+            accesses.append(Load(stmt.type, stmt.buffer, stmt.offset, stmt.stride))
+            escaping += [stmt.buffer] * (stmt.mask is not None or stmt.value.type.lanes != stmt.type.lanes)
+        elif (payload := _payload(stmt)) is not None:
+            accesses.append(payload)
+        else:
+            escaping += [expr for expr in place.exprs if isinstance(expr, Buffer)]
+        for buffer in escaping:
+            types[buffer].add(None)
         for access in accesses:
             type_, offset = access.type, access.offset
-            is_cell = isinstance(offset, Imm) and offset is Imm(offset.bits) and not offset.bits % type_.size
-            types[access.buffer].add(type_ if is_cell and type_ in PINNABLE else None)
+            is_cell = isinstance(offset, Imm) and offset.type is s32 and not offset.bits % type_.size
+            is_whole = access.stride * 8 == type_.bits and not access.summary & TRAPS
+            types[access.buffer].add(type_ if is_cell and is_whole else None)
     return {b for b, used in types.items() if b.space is Space.REGISTER and len(used) == 1 and None not in used}
+
+
+def _payload(send: Stmt) -> Load | None:
+    """The registers of a send that only loads all of them, or only stores them."""
+    if not isinstance(send, Send) or not isinstance(send.data, Buffer) or send.address.type is ptr or send.extra:
+        return None
+    message = send.message
+    is_simple = message.op == "store" or (message.op == "load" and (send.mask is None or message.fills))
+    return Load(message.type, send.data) if message.type and is_simple and not send.suffix else None
 
 
 def _drop_unused(graph: Graph) -> None:
@@ -309,7 +384,7 @@ def _drop_unused(graph: Graph) -> None:
     needed = set(graph.outputs)
     for at in reversed(range(len(graph.nodes))):
         node = graph.nodes[at]
-        if at in needed or isinstance(node.stmt, Store):
+        if at in needed or (node.stmt and not node.is_load and not isinstance(node.stmt, Let)):
             needed.update(node.operands + node.after)
         else:
             node.stmt, node.operands, node.after = None, (), ()

@@ -11,12 +11,12 @@ import attrs
 from jitir.analysis.effects import effects
 from jitir.analysis.outline import Block, Outline, Place
 from jitir.fitting.graph import Graph
-from jitir.ir.expr import Binary, Expr, Imm, Load, Space
+from jitir.ir.expr import Binary, Buffer, Expr, Imm, Load, Space, Var, buffer_of
 from jitir.ir.kernel import Kernel
 from jitir.ir.math import fma
 from jitir.ir.ops import Op
 from jitir.ir.pins import FENCE, hidden, pinned
-from jitir.ir.stmt import Call, For, Let, Seq, Stmt
+from jitir.ir.stmt import Alloc, Call, For, Let, Send, Seq, Stmt, Store
 from jitir.ir.types import ptr
 from jitir.ir.walk import statements
 
@@ -33,6 +33,10 @@ def statements_of(graph: Graph, steps: Sequence[int], pin: bool, fence_every: in
         if fence_every and position and not position % fence_every:
             stmts.append(Call(FENCE.name, **stmt.origin))
         exprs = [_renamed(expr, latest) for expr in stmt.exprs]
+        if isinstance(stmt, Send):
+            assert node.payload is not None
+            stmts += _staged(stmt.with_exprs(exprs), node.payload, latest)
+            continue
         if not isinstance(stmt, Let):
             stmts.append(stmt.with_exprs(exprs))
             continue
@@ -47,8 +51,19 @@ def statements_of(graph: Graph, steps: Sequence[int], pin: bool, fence_every: in
     return stmts + [stmt.with_exprs([_renamed(expr, latest) for expr in stmt.exprs]) for stmt in graph.closing]
 
 
+def _staged(send: Send, payload: Expr, latest: dict[Expr, Expr]) -> list[Stmt]:
+    """A send with registers of its own."""
+    data, origin = Buffer(buffer_of(send.memory).name + "_data", payload.type.size), send.origin
+    send = attrs.evolve(send, data=data)
+    if send.message.op == "store":
+        return [Alloc(data, **origin), Store(data, 0, _renamed(payload, latest), **origin), send]
+    assert isinstance(payload, Var)
+    latest[payload] = var = payload.twin()
+    return [Alloc(data, **origin), send, Let(var, Load(var.type, data), **origin)]
+
+
 def _renamed(expr: Expr, names: Mapping[Expr, Expr]) -> Expr:
-    """These are a few nodes deep."""
+    """A node's expression is a few levels deep."""
     return (
         expr.with_children([_renamed(child, names) for child in expr.children])
         if expr.children
