@@ -20,7 +20,7 @@ from jitir.rules.matching import Bindings, as_sum
 from jitir.values.intervals import remainder
 from jitir.values.ranges import ValueRanges
 
-_MAX_SHIFT = 128
+MAX_SHIFT = 128
 _OPPOSITE = {Op.LT: Op.GE, Op.LE: Op.GT, Op.GT: Op.LE, Op.GE: Op.LT, Op.EQ: Op.NE, Op.NE: Op.EQ}
 ON_NUMBERS: dict[Op, Callable[[Any, Any], Any]] = {
     Op.ADD: operator.add,
@@ -113,7 +113,7 @@ class Decider:
         if op is Op.ADD or op is Op.SUB or op is Op.MUL:
             return polys.add(a, b) if op is Op.ADD else polys.subtract(a, b) if op is Op.SUB else polys.multiply(a, b)
         if op in SHIFTS:
-            if not b.is_const or not 0 <= b.const < _MAX_SHIFT:
+            if not b.is_const or not 0 <= b.const < MAX_SHIFT:
                 return None
             if op is Op.SHL:
                 return polys.scale(a, 1 << b.const)

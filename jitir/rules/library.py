@@ -40,7 +40,9 @@ def _division() -> Iterator[Rule]:
     yield Rule("div-in-two-steps", (x * c + y) / d, (x + y / c) / (d / c), in_two_steps)
     yield Rule("mod-in-two-steps", (x * c + y) % d, (x + y / c) % (d / c) * c + y % c, in_two_steps)
     yield Rule("div-of-div", (x / c + y) / d, (x + y * c) / (c * d), (c > 0) & (d > 0) & no_wrap)
-    yield Rule("mod-of-mod", (x % c * e + y) % d, (x * e + y) % d, _divides(d, c * e) & no_wrap)
+    inner, unreduced = (x % c * e + y) % d, (x * e + y) % d
+    yield Rule("mod-of-mod", inner, unreduced, _divides(d, c) & no_wrap)
+    yield Rule("mod-of-scaled-mod", inner, unreduced, (d % e).eq(0) & (c % (d / e)).eq(0) & no_wrap)
     yield Rule("mod-of-same-mod", (x % y * z + w) % y, (x * z + w) % y, no_wrap)
     yield Rule("mod-of-div-of-mod", (x % c / e + y) % d, (x / e + y) % d, (e > 0) & _divides(d * e, c) & no_wrap)
     yield Rule("div-up-as-div", div_up(x, y), (x + y - 1) / y, (y > 0) & no_wrap)
@@ -52,9 +54,9 @@ def _rejoining() -> Iterator[Rule]:
     yield Rule("div-as-mod", x / c * d + y, (x - x % c) * (d / c) + y, _divides(c, d))
     yield Rule("div-as-mod-by-variable", x / y * y * z + w, (x - x % y) * z + w)
     nested = (c > 0) & _divides(d, c) & no_wrap
-    yield Rule("rejoin-low-digits", x % c / d * e + x % d * f + y, x % c * f + y, e.eq(d * f) & nested)
-    yield Rule("rejoin-high-digits", x % c / d * f + x / c * e + y, x / d * f + y, (e * d).eq(c * f) & nested)
-    yield Rule("middle-digit", x / c * e + x / d * f + y, x / d % (c / d) * f + y, (e * d).eq(-c * f) & nested)
+    yield Rule("rejoin-low-digits", x % c / d * e + x % d * f + y, x % c * f + y, nested & e.eq(d * f))
+    yield Rule("rejoin-high-digits", x % c / d * f + x / c * e + y, x / d * f + y, nested & e.eq(c / d * f))
+    yield Rule("middle-digit", x / c * e + x / d * f + y, x / d % (c / d) * f + y, nested & e.eq(-(c / d) * f))
     joined = (x * d + y % d) % (c * d) * f + z
     yield Rule("join-digits", x % c * e + y % d * f + z, joined, (c > 0) & (d > 0) & e.eq(d * f) & no_wrap)
     yield Rule("div-difference", x / c * d + y / c * e + z, (y % c + x - y) / c * d + z, d.eq(-e) & no_wrap)

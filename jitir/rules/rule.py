@@ -70,6 +70,11 @@ def is_pow2(value: Expr) -> Expr:
     return (value > 0) & (value & (value - 1)).eq(0)
 
 
+def is_wildcard(var: Expr) -> bool:
+    """A plain variable in a pattern matches too, but only its own type."""
+    return var in _IS_CONST
+
+
 def wants_const(wildcard: Expr) -> bool:
     return _IS_CONST.get(wildcard, False)
 
