@@ -20,8 +20,9 @@ from jitir.analysis.extremes import Limits, atoms_of, last_step, lower_bound, su
 from jitir.analysis.outline import Outline, Place
 from jitir.analysis.tiling import parallel_loop
 from jitir.ir.atomics import ATOMICS
-from jitir.ir.expr import Buffer, Expr, Space, Var, cast
+from jitir.ir.expr import Binary, Buffer, Expr, Space, Var, cast
 from jitir.ir.kernel import Kernel
+from jitir.ir.ops import Op
 from jitir.ir.stmt import For, Send, Stmt, View, While
 from jitir.ir.types import s64, u8
 from jitir.values.intervals import Range, point, spaced
@@ -99,16 +100,19 @@ class Dependences:
                     for signs in pair.directions(()):
                         yield Dependence(source.stmt, sink.stmt, kind, pair.buffers, pair.tightened(signs))
 
-    def find(self, sources: Sequence[Place], sinks: Sequence[Place], distances: Sequence[Range]) -> Dependence | None:
+    def find(
+        self, sources: Sequence[Place], sinks: Sequence[Place], distances: Sequence[Range], only: str | None = None
+    ) -> Dependence | None:
         """One that leads from a source to a sink, or from and to statements inside those, or else None.
 
         `distances` is for the outermost loops around both, and each holds numbers of one sign. The rest are free.
+        With `only`, it looks for dependences of that kind.
         """
         later = self._acting(self.inside(sinks))
         for source in self._acting(self.inside(sources)):
             for sink in later:
                 for kind, pair in self._pairs(source, sink):
-                    if (signs := next(pair.directions(tuple(distances)), None)) is not None:
+                    if only in (None, kind) and (signs := next(pair.directions(tuple(distances)), None)) is not None:
                         return Dependence(source.stmt, sink.stmt, kind, pair.buffers, pair.tightened(signs))
         return None
 
@@ -377,7 +381,12 @@ class _Run:
         return scalar and polys.add(scalar, lanes)
 
     def steps(self, loop: For) -> _Steps | None:
-        init, bound, step = (self.value(self._resolver.value(cast(loop.var.type, e))) for e in loop.exprs)
+        init, bound, step = (self._resolver.value(cast(loop.var.type, operand)) for operand in loop.exprs)
+        if bound and init and not bound.const and isinstance(end := bound.poly.atom, Binary) and end.op is Op.MIN:
+            # A tile ends at `min(start + 8, n)`. The range of its trips has the first limit, so take the other.
+            sides = (self._resolver.value(cast(end.type, side)) for side in end.children)
+            bound = next((side for side in sides if side and side.poly is not init.poly), bound)
+        init, bound, step = map(self.value, (init, bound, step))
         if init is None or step is None:
             return None
         if not step.is_const or step.const < 1:

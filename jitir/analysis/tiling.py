@@ -18,7 +18,7 @@ from jitir.ir.types import s64
 from jitir.values.intervals import Range, quotient, spaced
 from jitir.values.ranges import rounds_down_everywhere
 
-_DEEPEST = 3  # Levels of minimums and quotients that a loop's bound is searched to.
+_DEEPEST = 5  # Levels of minimums and quotients that a loop's bound is searched to.
 
 
 class TiledLoop(NamedTuple):
@@ -107,20 +107,25 @@ def bound_distance(loop: For, resolver: Resolver) -> Range | None:
 
 
 def _range(value: Sum, resolver: Resolver, positive: Sum | None, depth: int = _DEEPEST) -> Range:
-    """Looks into a minimum, whose operands may cancel other terms, and into a quotient, which may hold one."""
+    """Looks into a minimum or maximum, whose operands may cancel other terms, and into a quotient."""
     polys = resolver.polys
     for monomial, coefficient in value.poly.terms if depth else ():
         atom, *others = monomial.atoms
-        if others or coefficient != 1 or not isinstance(atom, Binary) or not atom.type.is_int:
+        if others or not isinstance(atom, Binary) or not atom.type.is_int:
             continue
         a, b = (resolver.value(cast(atom.type, side)) for side in atom.children)
-        rest = polys.subtract(value, polys.atom(atom))
-        if a and b and atom.op is Op.MIN:
-            first, second = (_range(polys.add(rest, side), resolver, positive, depth - 1) for side in (a, b))
-            return spaced(min(first.lo, second.lo), min(first.hi, second.hi))
+        rest = polys.subtract(value, polys.scale(polys.atom(atom), coefficient))
+        if a and b and atom.op in (Op.MIN, Op.MAX):
+            sums = (polys.add(rest, polys.scale(side, coefficient)) for side in (a, b))
+            first, second = (_range(each, resolver, positive, depth - 1) for each in sums)
+            pick = min if (atom.op is Op.MIN) == (coefficient > 0) else max
+            return spaced(pick(first.lo, second.lo), pick(first.hi, second.hi))
         if a and b and atom.op is Op.DIV and b.is_const and b.const > 0 and rounds_down_everywhere(a.range, b.range):
-            dividend = polys.add(a, polys.scale(rest, b.const))
-            return quotient(_range(dividend, resolver, positive, depth - 1), b.range)
+            if coefficient == 1:
+                dividend = polys.add(a, polys.scale(rest, b.const))
+                return quotient(_range(dividend, resolver, positive, depth - 1), b.range)
+            if coefficient == -b.const:  # What is left of `a` after whole steps of `b`.
+                return _range(polys.subtract(rest, a), resolver, positive, depth - 1).plus(spaced(0, b.const - 1))
     return (value == positive and value.range.clipped(1, value.range.hi)) or value.range
 
 

@@ -25,6 +25,8 @@ class Counting:
 
     def __init__(self, outline: Outline, loop: For, reach: int) -> None:
         self._loop, self._ranges, self._algebra = loop, outline.ranges, outline.algebra(share=False)
+        if not self._ranges.trips(loop).hi:
+            raise Declined("it never runs")
         own = loop.var.type
         init, bound, step = (self._ranges.as_type(operand, own) for operand in loop.exprs)
         margin, ends = reach * max(step.hi, 1), init.joined(bound)

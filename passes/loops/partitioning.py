@@ -18,6 +18,7 @@ from functools import cached_property, reduce
 
 import attrs
 
+from jitir.algebra.canonical import Algebra
 from jitir.algebra.polynomials import Sum
 from jitir.algebra.resolver import Resolver
 from jitir.analysis.dependences import loops_around
@@ -25,19 +26,20 @@ from jitir.analysis.effects import operation_effects
 from jitir.analysis.extremes import Limits, atoms_of, last_step, lower_bound, slope_of, substituted
 from jitir.analysis.measure import Measured
 from jitir.analysis.outline import Block, Outline, Place
+from jitir.analysis.tiling import parallel_loop
 from jitir.ir.expr import TRUE, Binary, Expr, Select, Shuffle, Var, cast
 from jitir.ir.kernel import Kernel
 from jitir.ir.make import broadcast, maximum, minimum, select, thread_id
 from jitir.ir.ops import Op
 from jitir.ir.stmt import For, If, Let, Send, Stmt, Store
-from jitir.ir.types import s32, s64
+from jitir.ir.types import bool_, s32, s64
 from jitir.ir.visitor import Mutator
 from jitir.ir.walk import clone, without_unused_lets
 from jitir.machine.costs import takes_code
-from jitir.passes.base import Context, define_pass, legal
-from jitir.passes.declining import Declined, require_nesting
+from jitir.passes.base import Context, define_pass
+from jitir.passes.declining import Declined
 from jitir.passes.loops.counting import require_copyable
-from jitir.passes.loops.request import LoopName, Replacer, TransformError, loops_named
+from jitir.passes.loops.request import LoopName, Replacer, TransformError, loops_named, within_limits
 from jitir.passes.unroll import GROWTH, size_limit
 from jitir.passes.unrolling import NO_GROWTH
 from jitir.values.levels import Levels
@@ -51,17 +53,15 @@ def partition_loops(kernel: Kernel, context: Context, loop: LoopName | None = No
     """Split loops at their masks' bounds where that pays, or else the one named `loop`, whatever it costs."""
     before, draft = context.measure(kernel), context.draft()
     if loop is None:
-        return context.keep_if_better(before, [(partitioned(before, draft, size_limit(before, growth)), draft)])
+        return partitioned(before, context, size_limit(before, growth)).kernel
     finder, places = _Finder(before.outline), loops_named(before.outline, loop)
     try:
         result = _applied(
             before, [finder.partition(p) for p in places if not set(loops_around(p)) & set(places)], draft
         )
-        if result.excess(before.limit):
-            raise Declined(f"it needs {result.peak} B of registers, and the limit is {before.limit} B")
     except Declined as why:
         raise TransformError(f"cannot partition the loop {loop}: {why}", places[0].stmt.loc) from None
-    return context.accept(legal(result), draft)
+    return context.accept(result, draft)
 
 
 def partitioned(before: Measured, context: Context, max_size: float) -> Measured:
@@ -78,21 +78,26 @@ def partitioned(before: Measured, context: Context, max_size: float) -> Measured
         else:
             reason = NO_GROWTH if each.growth > spare else "forbidden"
             context.remark("partition", each.loop.var.name, False, reason=reason, loc=each.loop.loc)
+    if not chosen:
+        return before
     draft = context.draft()
     try:
-        result = _applied(before, chosen, draft) if chosen else before
-    except Declined:
-        return before
-    if result is before or result.overhead >= before.overhead or result.excess(before.limit):
+        result = _applied(before, chosen, draft)
+        if result.overhead >= before.overhead:
+            raise Declined("it would not lower the estimate of overhead")
+    except Declined as why:
+        for each in chosen:
+            context.remark("partition", each.loop.var.name, False, reason=str(why), loc=each.loop.loc)
         return before
     context.accept(result, draft)
     return result
 
 
 def _applied(before: Measured, partitions: list[_Partition], context: Context) -> Measured:
-    changes = {each.place: each.stmts() for each in partitions}
+    algebra = before.outline.algebra(share=False)
+    changes = {each.place: each.stmts(algebra) for each in partitions}
     result = Measured(without_unused_lets(Replacer(before.outline, changes).run()))
-    require_nesting(result.outline)
+    result = within_limits(before, result)
     for each in partitions:
         reason = f"its steady part drops {len(each.compares)} compare{'s' * (len(each.compares) > 1)}"
         context.remark("partition", each.loop.var.name, reason=reason, loc=each.loop.loc)
@@ -128,12 +133,12 @@ class _Partition:
     def _written(self, value: Sum) -> Expr:
         return self.resolver.written(value, s32 if value.range.fits(s32) else s64)
 
-    def stmts(self) -> list[Stmt]:
+    def stmts(self, algebra: Algebra) -> list[Stmt]:
         loop, origin = self.loop, self.loop.origin
         steady = _Unmasker(self.compares).mutate(loop)
         assert isinstance(steady, For)
-        tests = [self._written(test.shifted(-test.const)) >= -test.const for test in _tightest(self.tests)]
-        cond = reduce(lambda a, b: a & b, tests) if tests else None
+        tests = [self._written(test) >= 0 for test in _tightest(self.tests)]
+        cond = algebra.write(algebra.lift(reduce(lambda a, b: a & b, tests)), bool_) if tests else None
         if not self.bounds:
             return [steady if cond is None else If(cond, clone(steady), loop, **origin)]
         type_, name = loop.var.type, loop.var.name
@@ -189,13 +194,17 @@ class _Finder:
         self._polys, self._level = self._resolver.polys, outline.algebra().polys.level
 
     def best(self, block: Block) -> list[_Partition]:
-        """Of each nest, the outermost loops that gain as much as any. An else is taken to be the rare case."""
+        """Of each nest, the outermost loops that gain as much as any. An else is taken to be the rare case.
+
+        A parallel loop stays whole, for `distribute-loops`.
+        """
         found = []
         for place in block.places:
-            blocks = place.blocks[:1] if isinstance(place.stmt, If) else place.blocks
-            inner = [each for block in blocks for each in self.best(block)]
+            bodies = place.blocks[:1] if isinstance(place.stmt, If) else place.blocks
+            inner = [each for body in bodies for each in self.best(body)]
             try:
-                own = [self.partition(place)] if isinstance(place.stmt, For) else []
+                is_parallel = block.owner is not None and parallel_loop(block.owner.stmt) is place.stmt
+                own = [self.partition(place)] if isinstance(place.stmt, For) and not is_parallel else []
             except Declined:
                 own = []
             found += own if own and own[0].gain >= sum(each.gain for each in inner) else inner

@@ -37,7 +37,7 @@ from jitir.ir.visitor import Mutator
 from jitir.ir.walk import free_vars
 from jitir.passes.declining import Declined
 from jitir.passes.loops.counting import Counting, require_copyable
-from jitir.passes.loops.request import Replacer, Request, directed, require_count
+from jitir.passes.loops.request import Conflict, Replacer, Request, directed, require_count
 from jitir.passes.unrolling import constant_trips
 from jitir.values.intervals import spaced
 
@@ -54,8 +54,13 @@ def pipeline_loop(request: Request, stages: int = 2, buffers: str = "registers",
         raise UsageError(f"buffers must be {' or '.join(_SPACES)}, got {buffers!r}")
     if stages == 1 and not prefetch:
         return [request.loop]
-    split, ahead = _Stages(_with_loads_apart(request), _SPACES[buffers]), stages - 1
-    copies = split.multiplied(stages) if ahead else [{}]
+    (separated, written), ahead = _with_loads_apart(request), stages - 1
+    split = _Stages(separated, _SPACES[buffers])
+    try:
+        copies = split.multiplied(stages) if ahead else [{}]
+    except Conflict as conflict:
+        source, sink = (written.get(id(stmt), stmt) for stmt in conflict.dependence[:2])
+        raise Conflict(conflict.dependence._replace(source=source, sink=sink)) from None
     producers, consumers = (
         (split.part(split.producers), split.part(split.consumers)) if ahead else (Seq(), request.loop.body)
     )
@@ -96,15 +101,17 @@ class _LoadSeparator(Mutator):
         return Load(load.type, data)
 
 
-def _with_loads_apart(request: Request) -> Request:
-    body: list[Stmt] = []
+def _with_loads_apart(request: Request) -> tuple[Request, dict[int, Stmt]]:
+    """Also returns, by the `id` of each new statement, the one that the user wrote."""
+    body, written = list[Stmt](), dict[int, Stmt]()
     for stmt in request.loop.body.stmts:
         separator = _LoadSeparator(stmt)
         new = stmt if isinstance(stmt, While) else stmt.with_exprs([separator.mutate(e) for e in stmt.exprs])
         body += [*separator.stmts, new]
+        written |= {id(each): stmt for each in (*separator.stmts, new)}
     loop = request.loop.with_blocks([Seq(body)])
     outline = Outline(Replacer(request.outline, {request.place: [loop]}, stays_parallel=True).run())
-    return Request(outline, outline.places[request.place.at])
+    return Request(outline, outline.places[request.place.at]), written
 
 
 def _is_barrier(stmt: Stmt) -> bool:

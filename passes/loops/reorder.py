@@ -63,7 +63,7 @@ def _inner_loop(place: Place) -> tuple[list[Let], Place]:
     return lets + more, found
 
 
-@directed("fuse-loops", "results")
+@directed("fuse-loops", "results", takes_every=False)
 def fuse_loops(request: Request) -> list[Stmt]:
     """Fuse a loop with the next one, which must have the same bounds and step."""
     first, later = request.loop, [place for place in request.place.block.places if place.at > request.place.at]
@@ -74,6 +74,7 @@ def fuse_loops(request: Request) -> list[Stmt]:
     pairs = zip(first.exprs, second.exprs)
     if second.var.type is not type_ or not all(equal(cast(type_, a), cast(type_, b)) for a, b in pairs):
         raise Declined(f"the next loop, {second.var.name}, may have other bounds, another step or another type")
+    request.forbid([request.place], [place], only="order")  # These hold between any two trips.
     between = [each for each in later if each.at < place.at]
     request.others = {each: [] for each in (*between, place)}
     fused = attrs.evolve(first, body=[first.body, substitute(second.body, {second.var: first.var})])

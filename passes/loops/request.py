@@ -51,9 +51,11 @@ class Request:
     def dependences(self) -> Dependences:
         return Dependences(self.outline)
 
-    def forbid(self, sources: Sequence[Place], sinks: Sequence[Place], *distances: Range) -> None:
+    def forbid(
+        self, sources: Sequence[Place], sinks: Sequence[Place], *distances: Range, only: str | None = None
+    ) -> None:
         """Refuse if there is such a dependence. The distances start at this loop."""
-        if found := self.dependences.find(sources, sinks, [*[SAME] * self.place.block.level, *distances]):
+        if found := self.dependences.find(sources, sinks, [*[SAME] * self.place.block.level, *distances], only):
             raise Conflict(found)
 
     def result(self, stmts: Sequence[Stmt]) -> Kernel:
@@ -93,18 +95,27 @@ def loops_named(outline: Outline, name: LoopName) -> list[Place]:
     return found
 
 
+def within_limits(before: Measured, result: Measured) -> Measured:
+    """The result in forms that its target compiles. It declines one that nests too deep or breaks the budget."""
+    require_nesting(result.outline)
+    if (result := legal(result)).excess(before.limit):
+        raise Declined(f"it needs {result.peak} B of registers, and the limit is {before.limit} B")
+    return result
+
+
 def require_count(name: str, value: int, least: int, most: int) -> None:
     if not isinstance(value, int) or not least <= value <= most:
         raise UsageError(f"{name} must be a whole number from {least} to {most}, got {value!r}")
 
 
 def directed(
-    name: str, equivalence: str = "events", **options: Callable[[str], Any]
+    name: str, equivalence: str = "events", takes_every: bool = True, **options: Callable[[str], Any]
 ) -> Callable[[Callable[..., Sequence[Stmt]]], Pass]:
     """Makes a pass of `transform(request, **options)`, which raises `Declined` to refuse.
 
     For a loop that the option `loop` names, a refusal is a `TransformError`. Without that option the pass takes the
-    first loop that it can, and leaves a remark for the others.
+    first loop that it can, and leaves a remark for the others. Unless it `takes_every` loop of a name, it takes the
+    first.
     """
 
     def define(transform: Callable[..., Sequence[Stmt]]) -> Pass:
@@ -113,10 +124,8 @@ def directed(
             action, counter, loc = name.partition("-")[0], request.loop.var.name, place.stmt.loc
             try:
                 stmts = transform(request, **given)
-                result = before if len(stmts) == 1 and stmts[0] is place.stmt else Measured(request.result(stmts))
-                require_nesting(result.outline)
-                if result is not before and (result := legal(result)).excess(before.limit):
-                    raise Declined(f"it needs {result.peak} B of registers, and the limit is {before.limit} B")
+                is_same = len(stmts) == 1 and stmts[0] is place.stmt
+                result = before if is_same else within_limits(before, Measured(request.result(stmts)))
             except Declined as why:
                 context.remark(action, counter, False, reason=str(why), loc=loc)
                 cause = why.dependence if isinstance(why, Conflict) else None
@@ -128,8 +137,9 @@ def directed(
         def rewrite(kernel: Kernel, context: Context, loop: LoopName | None = None, **given: Any) -> Kernel:
             before = context.measure(kernel)
             if loop is not None:
-                # From the last one back, so that the statements before each keep their numbers.
-                for number in reversed([loops_of(before.outline).index(p) for p in loops_named(before.outline, loop)]):
+                named = loops_named(before.outline, loop)[: None if takes_every else 1]
+                # From the last one back, so that the loops before each keep their numbers.
+                for number in reversed([loops_of(before.outline).index(place) for place in named]):
                     before = context.measure(kernel)
                     kernel = attempt(before, loops_of(before.outline)[number], context, given)
                 return kernel

@@ -71,4 +71,5 @@ def unroll_loop(request: Request, factor: int = 2) -> list[Stmt]:
     body = Seq(counting.trip(counting.after(main.var, trip)) for trip in range(factor))
     count = request.outline.ranges.trips(loop)
     is_even = count.lo == count.hi and count.lo % factor == 0
-    return [*counting.lets, main.with_blocks([body]), *([] if is_even else counting.loop(end, counting.bound))]
+    rounds = [main.with_blocks([body])] if count.hi >= factor else []
+    return [*counting.lets, *rounds, *([] if is_even else counting.loop(end, counting.bound))]
