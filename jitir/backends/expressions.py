@@ -8,7 +8,19 @@ from typing import Any
 
 from jitir.backends.calls import CallSite
 from jitir.backends.layout import Layout
-from jitir.backends.operators import LANE, PREFIX, Code, Operators, c_cast, call, choice, infix, number, plus_lanes
+from jitir.backends.operators import (
+    ATOM,
+    LANE,
+    PREFIX,
+    Code,
+    Operators,
+    c_cast,
+    call,
+    choice,
+    infix,
+    number,
+    plus_lanes,
+)
 from jitir.backends.ramps import is_broadcast, spacing
 from jitir.backends.support import held_as, stored_as
 from jitir.backends.writer import Writer
@@ -177,12 +189,14 @@ class Expressions:
 
     def _in_place(self, node: Expr, code: Code) -> str:
         """An argument that is only read. Lanes that lie side by side already are not copied."""
+        if node.type.lanes == 1:
+            return self.settled(node, code).within(ATOM)
         is_plain = (
             isinstance(node, Load) and held_as(node.type) is stored_as(node.type) and self.layout.is_aligned(node)
         )
         is_dense = isinstance(node, Load) and node.stride * 8 == node.type.bits
         is_result = isinstance(node, Apply) and not function_named(node.name).expression
-        if node.type.lanes > 1 and (is_result or (is_plain and is_dense)):
+        if is_result or (is_plain and is_dense):
             return f"(&{code.at(0).text})"
         return self.argument(node, code)
 

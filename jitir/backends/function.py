@@ -43,11 +43,14 @@ def listed(items: list[str], indent: str = "    ") -> str:
 
 
 class KernelFunction:
-    """Its parameters are the kernel's, with a vector's lanes one by one, and then `dims`."""
+    """Its parameters are the kernel's, with a vector's lanes one by one, and then `dims`.
 
-    def __init__(self, kernel: Kernel, support: Support) -> None:
-        self.kernel, self.dialect = kernel, support.dialect
-        self.out, self.layout = Writer(support), Layout(kernel)
+    With `lanes`, each so many of its threads must be one sub-group.
+    """
+
+    def __init__(self, kernel: Kernel, support: Support, lanes: int = 1) -> None:
+        self.kernel, self.dialect, self.lanes = kernel, support.dialect, lanes
+        self.out, self.layout = Writer(support, lanes > 1), Layout(kernel)
         self.exprs = Expressions(self.out, self.layout)
         self.known = self.exprs.known
         self.dims = [dim for buffer in kernel.buffers for dim in dims_of(buffer) if dim in self.layout.nodes]
@@ -79,6 +82,8 @@ class KernelFunction:
         if self.dialect.name == "cuda" and target.compiler == "ptxas":  # Launch bounds would make it ignore the cap.
             return f'extern "C" __global__ __maxnreg__({target.regs_for(x * y * z)})'
         head = self.dialect.kernel_head.format(x=x, y=y, z=z, count=x * y * z)
+        if self.dialect.name == "opencl" and self.lanes > 1:
+            return f"{head} __attribute__((intel_reqd_sub_group_size({self.lanes})))"
         if self.dialect.name == "opencl" and target.compiler == "igc":
             width = f"__attribute__((intel_reqd_sub_group_size({target.simd})))"
             return f"{head}\n#ifdef cl_intel_required_subgroup_size\n{width}\n#endif"
@@ -130,6 +135,8 @@ class KernelFunction:
 
     def grid_value(self, kind: str, axis: int) -> Code:
         value = self.dialect.grid_values[kind].format(axis=axis, letter="xyz"[axis])
+        if self.dialect.name == "opencl" and self.lanes > 1 and kind == "thread_id":
+            value = f"get_sub_group_id() * {self.lanes} + get_sub_group_local_id()"
         return self.out.value(f"{kind}{axis}", s32, Code(value))
 
     def is_kept(self, symbol: Symbol) -> bool:

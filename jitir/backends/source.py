@@ -13,6 +13,8 @@ from jitir.backends.chains import with_chains_rolled
 from jitir.backends.dialects import OPENCL, C, Dialect, dialect_named
 from jitir.backends.function import KernelFunction
 from jitir.backends.host_function import HostFunction
+from jitir.backends.lanes.mapping import Mapping
+from jitir.backends.lanes.normalize import is_reduction
 from jitir.backends.ramps import with_ramps_inlined
 from jitir.backends.support import Support
 from jitir.backends.words import with_dots_on_words
@@ -33,6 +35,8 @@ class Entry:
     dims: list[Dim]  # The sizes and strides that follow its own arguments.
     threads: tuple[int, int, int]
     dynamic_slm: int
+    lanes: int  # GPU threads for each of the IR's.
+    remark: str
 
 
 @attrs.frozen
@@ -46,45 +50,57 @@ class _Expander(Mutator):
 
     shares_answers = True
 
-    def __init__(self, dialect: Dialect) -> None:
-        self.dialect = dialect
+    def __init__(self, dialect: Dialect, keeps_reductions: bool = False) -> None:
+        self.dialect, self._keeps_reductions = dialect, keeps_reductions
 
     def generic_visit(self, node: Any) -> Any:
         if isinstance(node, Expr | Store) and node.type.elem in (tf32, s4, u4):
             raise EmitError(f"the {self.dialect.name} back end cannot express {node.type.elem}")
         node = super().generic_visit(node)
-        return node.expanded() if isinstance(node, Apply) else node
+        if not isinstance(node, Apply) or (self._keeps_reductions and is_reduction(node)):
+            return node
+        return node.expanded()
 
 
-def _prepared(kernel: Kernel, dialect: Dialect) -> Kernel:
-    """The same kernel, in the form that suits the dialect's compilers."""
-    kernel = _Expander(dialect).mutate(with_stored_headers(kernel))
-    kernel = with_dots_on_words(with_ramps_inlined(with_chains_rolled(kernel)))
-    return with_loops_closed(kernel) if dialect is OPENCL else kernel
+def _function(kernel: Kernel, support: Support, mapping: Mapping) -> tuple[KernelFunction, str]:
+    """In the form that suits the dialect's compilers, with a remark on its lanes."""
+    dialect = support.dialect
+    kernel = _Expander(dialect, keeps_reductions=True).mutate(with_stored_headers(kernel))
+    kernel, lanes, remark = mapping.apply(kernel, dialect.name)
+    if lanes > 1:
+        return KernelFunction(kernel, support, lanes), remark
+    kernel = with_dots_on_words(with_ramps_inlined(with_chains_rolled(_Expander(dialect).mutate(kernel))))
+    kind = HostFunction if dialect is C else KernelFunction
+    return kind(with_loops_closed(kernel) if dialect is OPENCL else kernel, support), remark
 
 
-def source_of(kernels: Sequence[Kernel], dialect: Dialect) -> Source:
-    support, kind = Support(dialect), HostFunction if dialect is C else KernelFunction
+def source_of(kernels: Sequence[Kernel], dialect: Dialect, mapping: Mapping) -> Source:
+    support = Support(dialect)
     for kernel in kernels:
         verify(kernel)
-    functions = [kind(_prepared(kernel, dialect), support) for kernel in kernels]
-    drafts = [function.text() for function in functions]
+    functions = [_function(kernel, support, mapping) for kernel in kernels]
+    drafts = [function.text() for function, _ in functions]
     top = support.text_before("\n".join(drafts))
     macros = set(re.findall(r"#\s*define\s+(\w+)", top))
-    texts = [_launch_comment(f) + f.out.named(draft, macros) for f, draft in zip(functions, drafts)]
-    return Source(
-        "\n\n".join([top, *texts]).lstrip() + "\n", [Entry(f.dims, f.kernel.threads, f.dynamic_slm) for f in functions]
-    )
+    texts = [_comment(f, remark) + f.out.named(draft, macros) for (f, remark), draft in zip(functions, drafts)]
+    entries = [Entry(f.dims, f.kernel.threads, f.dynamic_slm, f.lanes, remark) for f, remark in functions]
+    return Source("\n\n".join([top, *texts]).lstrip() + "\n", entries)
 
 
-def _launch_comment(function: KernelFunction) -> str:
+def _comment(function: KernelFunction, remark: str) -> str:
     kernel, slm = function.kernel, f", with {function.dynamic_slm} bytes of dynamic SLM" * bool(function.dynamic_slm)
     grid = f"a grid of {' by '.join(map(repr, kernel.grid))}" if kernel.grid else "any grid"
-    return f"// Groups of {' by '.join(map(str, kernel.threads))} threads, on {' '.join(grid.split())}{slm}.\n"
+    lines = f"Groups of {' by '.join(map(str, kernel.threads))} threads, on {grid}{slm}.", remark
+    return "".join(f"// {' '.join(line.split())}\n" for line in lines if line)
 
 
-def emit(program: Kernel | Module, backend: str = "c") -> str:
-    """The source of a kernel, or of a module's kernels, for the back end `c`, `opencl` or `cuda`."""
+def emit(program: Kernel | Module, backend: str = "c", lanes: int | None = None, exact: bool = True) -> str:
+    """The source of a kernel, or of a module's kernels, for the back end `c`, `opencl` or `cuda`.
+
+    Each thread becomes `lanes` GPU threads, by default as many as suit its vectors. Without `exact`, contractions
+    may use the matrix unit.
+    """
     if not isinstance(program, Kernel | Module):
         raise UsageError(f"expected a Kernel or a Module, got {type(program).__name__}")
-    return source_of(program.kernels if isinstance(program, Module) else [program], dialect_named(backend)).text
+    kernels = program.kernels if isinstance(program, Module) else [program]
+    return source_of(kernels, dialect_named(backend), Mapping(lanes, exact)).text

@@ -97,7 +97,9 @@ def write_send(exprs: Expressions, send: Send) -> None:
         statement = _guarded(send.mask, enabled, element.write(registers.read()))
     else:
         statement = _guarded(send.mask, enabled, _atomic(exprs, send, type_.elem, element, registers.read()))
-    exprs.out.for_lanes(type_.lanes, statement)
+    # As a loop, GCC reads lanes with gaps between them in pieces, and what then reads them whole must wait.
+    has_gaps = message.op == "load" and send.mask is None and not is_dense
+    exprs.out.for_lanes(type_.lanes, statement, hinted=not (has_gaps and exprs.support.dialect.name == "c"))
 
 
 def _atomic(exprs: Expressions, send: Send, type_: Type, element: Place, operand: Code) -> str:

@@ -12,6 +12,7 @@ from jitir.ir.types import Type
 from jitir.text.names import FreshNames
 
 _MAX_UNROLLED = 64  # Lanes. A longer loop over them is left to the compiler.
+_MAX_UNROLLED_SLOTS = 512  # An array stays in a GPU lane's registers only if its loops are unrolled.
 _PLACEHOLDER = re.compile(r"name\$(\d+)")
 
 
@@ -21,7 +22,8 @@ class Writer:
     A variable that is `kept` is a field of the thread's frame, which only host C has.
     """
 
-    def __init__(self, support: Support) -> None:
+    def __init__(self, support: Support, holds_slots: bool = False) -> None:
+        self._most_unrolled = _MAX_UNROLLED_SLOTS if holds_slots else _MAX_UNROLLED
         self.support = support
         self.lines: list[str] = []
         self.frame: list[str] = []
@@ -46,10 +48,10 @@ class Writer:
         self._depth -= 1
         self.line("}")
 
-    def for_lanes(self, lanes: int, statement: str) -> None:
+    def for_lanes(self, lanes: int, statement: str, hinted: bool = True) -> None:
         if lanes == 1:
             self.line(statement)
-        elif lanes <= _MAX_UNROLLED:
+        elif hinted and lanes <= self._most_unrolled:
             self.line(f"{self.support.lanes_macro()}({lanes}) {statement}")
         else:
             self.line(f"for (int l = 0; l < {lanes}; ++l) {statement}")

@@ -17,8 +17,24 @@ from jitir.build.reads import with_reads_inlined
 from jitir.build.tensors import Indexed, Registers, Tensor, check_extents, in_memory, row_major
 from jitir.errors import IRTypeError, UsageError
 from jitir.ir.contexts import PRODUCT_TYPES, ContextKey, ctx_begin, ctx_end, ukernel
-from jitir.ir.expr import Binary, Buffer, Dim, Expr, Imm, Load, Operand, Space, Var, as_expr, buffer_of, cast
+from jitir.ir.expr import (
+    ZERO,
+    Binary,
+    Buffer,
+    Dim,
+    Expr,
+    Imm,
+    Load,
+    Operand,
+    Shuffle,
+    Space,
+    Var,
+    as_expr,
+    buffer_of,
+    cast,
+)
 from jitir.ir.kernel import Kernel, Module, Param
+from jitir.ir.lanes import repeat_lanes
 from jitir.ir.make import div_up, vector
 from jitir.ir.ops import Op
 from jitir.ir.stmt import Alloc, Call, For, If, Launch, Let, Seq, Stmt, StmtGroup, Store, Switch, While
@@ -166,6 +182,14 @@ class Builder:
         if not isinstance(count, Integral) or count < 1:
             raise IRTypeError(f"the number of lanes must be a positive Python integer, got {count!r}")
         return vector(range(count))
+
+    @located
+    def tile(self, rows: int, columns: int, at: tuple[Operand, Operand] = (0, 0)) -> tuple[Expr, Expr]:
+        """The row and the column of each element of a tile that starts at `at`, row by row."""
+        down, across = self.lanes(rows), self.lanes(columns)
+        row, column = repeat_lanes(down, columns), Shuffle([across], [*range(columns)] * rows)
+        top, left = (as_expr(self._blocks.checked(each)) for each in at)
+        return row if top is ZERO else top + row, column if left is ZERO else left + column
 
     @located
     def let(self, name: str, value: Operand) -> Var:

@@ -57,12 +57,12 @@ class Slots:
         if isinstance(node, Apply) and (meaning := node.expanded()) is not node:
             done = set(self.steps(node.children))  # Repeating them would double the work at each nested call.
             steps = [step for step in self.steps([meaning]) if step not in done]
-            self._steps[node] = _all_of([*steps, _step(_same, self._add(node), [self.of[meaning]])])
-            return
-        function = _function(node)
-        if self._one_nan and node.type.is_float and isinstance(node, Binary | Ternary):
-            function = _with_one_nan(function)
-        step = _step(function, self._add(node), [self.of[child] for child in node.children])
+            step = _all_of([*steps, _step(_same, self._add(node), [self.of[meaning]])])
+        else:
+            function = _function(node)
+            if self._one_nan and node.type.is_float and isinstance(node, Binary | Ternary):
+                function = _with_one_nan(function)
+            step = _step(function, self._add(node), [self.of[child] for child in node.children])
         if node.summary & (SYMBOLS | TRAPS):
             self._steps[node] = step
         else:

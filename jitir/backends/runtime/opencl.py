@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import operator
 import threading
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from jitir.backends.function import entry_name
+from jitir.backends.lanes.mapping import Mapping
 from jitir.backends.operators import exact_reciprocal
 from jitir.backends.runtime.passing import Parameters, optional_module, transfers
 from jitir.backends.support import held_as
@@ -27,6 +29,7 @@ from jitir.ir.types import bf16, f32, f64
 from jitir.ir.walk import statements
 
 EXACT_DIVISION = "-cl-fp32-correctly-rounded-divide-sqrt"
+_SUB_GROUP_SIZES_INTEL = 0x4108
 _CONTEXTS: list[Any] = []  # Not every runtime keeps a queue's context alive.
 
 
@@ -43,6 +46,26 @@ def open_queue() -> Any:
         return cl.CommandQueue(_CONTEXTS[-1])
     except (cl.Error, RuntimeError) as error:
         raise UsageError(f"there is no OpenCL device ({error}); on Debian, pocl-opencl-icd gives one") from None
+
+
+def _sub_group_sizes(device: Any) -> list[int]:
+    """pyopencl does not know this query, so it goes to the OpenCL library that pyopencl has loaded."""
+    sizes, query = (ctypes.c_size_t * 16)(), ctypes.CDLL(_pyopencl()._cl.__file__).clGetDeviceInfo
+    query(ctypes.c_void_p(device.int_ptr), _SUB_GROUP_SIZES_INTEL, ctypes.c_size_t(ctypes.sizeof(sizes)), sizes, None)
+    return [size for size in sizes if size]
+
+
+def device_mapping(lanes: int | None, exact: bool) -> Mapping:
+    device = open_queue().device
+    extensions, sizes = set(device.extensions.split()), list[int]()
+    if {"cl_khr_subgroup_shuffle", "cl_intel_required_subgroup_size"} <= extensions:
+        sizes = _sub_group_sizes(device)
+    if lanes not in (None, 1, *sizes):
+        raise UsageError(f"{device.name} has no sub-groups of {lanes!r} with shuffles, so leave out lanes")
+    if "Portable Computing Language" in device.platform.name:  # It is wrong if only some sub-groups reach a shuffle.
+        sizes = []
+    has_matrices = sizes and "cl_intel_subgroup_matrix_multiply_accumulate" in extensions
+    return Mapping(lanes, exact, tuple(sizes), min(sizes) if has_matrices else 0, device.max_work_group_size)
 
 
 def float_options(kernel: Kernel, device: Any, exact: bool = True) -> list[str]:
@@ -80,8 +103,11 @@ def opencl_launcher(
     signature: Signature, source: str, parameters: Parameters, options: Sequence[str], exact: bool
 ) -> Launcher:
     cl, queue, kernel = _pyopencl(), open_queue(), signature.kernel
+    language = ["-cl-std=CL3.0"] * (parameters.entry.lanes > 1)  # Sub-groups came after the default, 1.2.
     try:
-        program = cl.Program(queue.context, source).build(["-w", *float_options(kernel, queue.device, exact), *options])
+        program = cl.Program(queue.context, source).build(
+            ["-w", *language, *float_options(kernel, queue.device, exact), *options]
+        )
         function = cl.Kernel(program, entry_name(kernel))
     except cl.Error as error:
         raise EmitError(f"the OpenCL compiler failed:\n{error}") from None

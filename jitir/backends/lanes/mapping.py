@@ -1,0 +1,75 @@
+"""Decides how many GPU lanes each thread of a kernel gets."""
+
+from __future__ import annotations
+
+from math import prod
+
+import attrs
+
+from jitir.backends.lanes.distribute import distributed
+from jitir.backends.lanes.matrix import DPAS, MMA
+from jitir.backends.lanes.normalize import Undistributable
+from jitir.backends.lanes.primitives import WARP
+from jitir.backends.lanes.values import matrix_shape
+from jitir.backends.layout import data_of
+from jitir.errors import UsageError
+from jitir.ir.expr import Expr
+from jitir.ir.kernel import Kernel
+from jitir.ir.order import postorder
+from jitir.ir.stmt import Send
+from jitir.ir.walk import statements
+
+_WIDTHS = {"c": (), "opencl": (8, 16, 32), "cuda": (2, 4, 8, 16, WARP)}
+_INTEL = {"dg2": ((8, 16, 32), 8), "pvc": ((16, 32), 16)}  # The sub-group sizes of each, and that of its matrix unit.
+
+
+@attrs.frozen
+class Mapping:
+    """What the caller asks for, and what the device is known to have."""
+
+    lanes: int | None = None
+    exact: bool = True
+    sub_groups: tuple[int, ...] | None = None
+    matrix_width: int = 0
+    most_threads: int = 1024
+
+    def apply(self, kernel: Kernel, dialect: str) -> tuple[Kernel, int, str]:
+        """The kernel to emit, its lanes, and a remark. With 1 lane it is the same kernel."""
+        if self.lanes not in (None, 1, *_WIDTHS[dialect]):
+            choices = ", ".join(map(str, (1, *_WIDTHS[dialect])))
+            raise UsageError(f"the {dialect} back end takes {choices} for lanes, not {self.lanes!r}")
+        if self.lanes == 1 or dialect == "c":
+            return kernel, 1, ""
+        stmts = list(statements(kernel))
+        data = [place for stmt in stmts if isinstance(stmt, Send) and (place := data_of(stmt)) is not None]
+        nodes = postorder([*data, *(expr for stmt in stmts for expr in stmt.exprs)])
+        if all(node.type.lanes == 1 for node in nodes):
+            return kernel, 1, ""
+        try:
+            return self._distributed(kernel, dialect, nodes)
+        except Undistributable as error:
+            where = f", at line {error.loc.line}" if error.loc else ""
+            return kernel, 1, f"Its vectors stay arrays in one GPU thread: {error.cause}{where}."
+
+    def _distributed(self, kernel: Kernel, dialect: str, nodes: list[Expr]) -> tuple[Kernel, int, str]:
+        offered, matrix_width = _INTEL.get(kernel.target.name, ((), 0))
+        if dialect == "cuda":
+            offered, matrix_width = _WIDTHS[dialect], WARP
+        elif self.sub_groups is not None:
+            offered, matrix_width = self.sub_groups, self.matrix_width
+        widths = [self.lanes] if self.lanes else [width for width in offered if width in _WIDTHS[dialect]]
+        if not widths:
+            raise Undistributable("the device is not known to have sub-groups")
+        threads, widest = prod(kernel.threads), max(node.type.lanes for node in nodes)
+        if not (widths := [width for width in widths if width * threads <= self.most_threads]):
+            raise Undistributable(f"a group of {threads} threads would grow beyond {self.most_threads}")
+        units = {WARP: MMA} if dialect == "cuda" else DPAS
+        has_product = any(matrix_shape(node, units.get(matrix_width)) for node in nodes)
+        # An Intel GPU has twice the registers for each of 16 lanes that it has for 32.
+        wanted = matrix_width if has_product else min(widest, WARP if dialect == "cuda" else 16)
+        width = min((width for width in widths if width >= wanted), default=max(widths))
+        exact = self.exact or width != matrix_width
+        remark = f"Each {width} GPU threads are the lanes of one thread of the kernel."
+        if has_product and exact:
+            remark += f" Its contractions do not use the matrix unit, which needs exact=False and {matrix_width} lanes."
+        return distributed(kernel, width, units.get(width), exact), width, remark
