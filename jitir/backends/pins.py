@@ -34,9 +34,9 @@ def _hidden(site: CallSite) -> str:
     if site.dialect == "c" or not isinstance(constant, Imm) or "bits_as" in value:
         return value
     type_, bits = constant.type, constant.bits % (1 << constant.type.bits)
-    if site.dialect == "opencl":  # A launch has at most three dimensions, but the compiler does not know.
-        zero = f"(get_work_dim() + {int(copy) % 4096}u) >> 16"
-        return f"as_{_OPENCL_TYPES[type_.base]}({bits:#x}u{'l' * (type_.bits == 64)} | {zero})"
+    if site.dialect == "opencl":  # A group's number is below the count of groups, but the compiler does not know.
+        zero = f"sub_sat(sub_sat((uint)get_group_id(0), (uint)get_num_groups(0)), {int(copy) % 4096}u)"
+        return f"as_{_OPENCL_TYPES[type_.base]}({bits:#x}u{'l' * (type_.bits == 64)} ^ {zero})"
     name = f"jitir_hidden_{type_}_{bits:x}_{copy}"  # The host could change it, so it is not folded.
     site.define(f"#ifdef __CUDA_ARCH__\n__constant__\n#endif\n{type_} {name} = {value};")
     return name

@@ -84,7 +84,7 @@ class Candidates:
             return self.kernel
         if recipe.means is Means.RESTRICT:
             return rewritten(self.outline, {graph: [place.stmt for place in graph.places] for graph in self.graphs})
-        pin = recipe.means >= Means.RELOAD or bool(recipe.fence_every)
+        pin = self.kernel.target.compiler * (recipe.means >= Means.RELOAD or bool(recipe.fence_every))
         runs = zip(self.graphs, self.plans(recipe))
         return rewritten(self.outline, {g: statements_of(g, plan.steps, pin, recipe.fence_every) for g, plan in runs})
 

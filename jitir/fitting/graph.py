@@ -41,6 +41,7 @@ WORD = 4  # Bytes. Sizes are in words of one thread: a register of NVIDIA's.
 _MOST_COMPARED = 128  # Earlier accesses to an array that a new one is told apart from. Any before those stay before it.
 _CHEAP = 2  # Instructions. A dearer operation needs temporaries, and is never repeated.
 _DIVISION = 8
+_LOAD_COSTS = {"igc": 4}  # Instructions. Its loads hold no offset, so each computes an address.
 _DEEPEST_INDEX = 12
 
 
@@ -302,6 +303,7 @@ class _Builder:
             self.data.add(var)
         if isinstance(value, Load):
             node.is_load = value.buffer.space is not Space.REGISTER
+            node.cost = _LOAD_COSTS.get(self.kernel.outline.kernel.target.compiler, 1) if node.is_load else 1
             if self.kernel.root(value.buffer) in self.written:
                 self._order(at, Access(value.buffer, value.offset, span(value.type, value.stride)), False)
                 return var

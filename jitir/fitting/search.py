@@ -16,7 +16,7 @@ from jitir.ir.target import Target
 from jitir.ir.verify import verify
 
 GROWTH = 0.1
-MOST_TRIALS = 14
+MOST_TRIALS = 15
 _PRICES = (1.2, 2.0, 3.0, 5.0, 8.0)
 _FENCE_EVERY = 24
 _SAME = 1.03  # Spills or times that are this close are a draw, which the milder means win.
@@ -117,7 +117,7 @@ class _Search:
         if self._try(Recipe(Means.NONE), self.kernel).figures.spills:
             self.candidates = Candidates(self.kernel)
             for recipe in self._recipes():
-                if recipe not in self.trials and len(self.trials) < MOST_TRIALS:
+                if recipe not in self.trials:
                     trial = self._try(recipe, self.candidates.kernel_of(recipe))
                     if not self.best().figures.spills and not trial.recipe.fence_every:
                         break
@@ -140,9 +140,10 @@ class _Search:
         allowed = [trial for trial in trials[1:] if trial.figures.instructions <= self._limit]
         best = _mildest([trials[0], *allowed], lambda trial: trial.figures.spills)
         # A loop that is merely kept rolled has fewer spill instructions, and runs them more often.
-        return trials[0] if best.recipe.means is Means.RESTRICT and self._rolls(best.kernel) else best
+        return trials[0] if best.recipe.means is Means.RESTRICT and self._has_loops else best
 
-    def _rolls(self, kernel: Kernel) -> bool:
+    @property
+    def _has_loops(self) -> bool:
         return any(graph.places[0].block.level for graph in self.candidates.graphs)
 
     def _extra(self, recipe: Recipe) -> float:
@@ -158,31 +159,31 @@ class _Search:
         if not self.candidates.graphs:
             return
         yield Recipe(Means.REORDER)
-        every = _FENCE_EVERY if self.kernel.target.compiler == "ptxas" else 0
-        # Loading again is as cheap as a spill's load, so it comes first. It also shows what the model leaves out.
-        reload = Recipe(Means.RELOAD, _PRICES[2], fence_every=every)
-        if not self._spills(Recipe(Means.REORDER)):
-            yield Recipe(Means.REORDER, fence_every=every)
-        if self.best().figures.spills:
-            yield reload
-        if self.best().figures.spills:
-            yield from self._recomputing(self.trials[reload], every)
+        every = _FENCE_EVERY if self.kernel.target.compiler == "ptxas" else 0  # Under IGC no fence was seen to win.
+        yield (known := Recipe(Means.RELOAD, fence_every=every))
+        for margin in self._margins(known):
+            for _ in range(2):  # Once more if the code grew too much.
+                if self.best().figures.spills:
+                    yield (known := self._most_promising(self.trials[known], margin))
+                    if self.trials[known].figures.instructions <= self._limit:
+                        break
+        for other in (every // 2, every * 2) if self.best().recipe.fence_every else ():
+            if self.best().figures.spills:
+                yield attrs.evolve(self.best().recipe, fence_every=other)
         yield attrs.evolve(self.best().recipe, fence_every=0)  # A fence stays only if it wins.
 
-    def _recomputing(self, known: Trial, every: int) -> Iterator[Recipe]:
-        """The recipes that the model likes best among those that should stay within the limit, for a few margins."""
-        for margin in (USUAL_MARGIN, 2 * USUAL_MARGIN, 0, 3 * USUAL_MARGIN + 2):
-            recipes = [Recipe(Means.RECOMPUTE, price, margin, every) for price in _PRICES]
-            recipes.append(Recipe(Means.RELOAD, _PRICES[2], margin, every))
-            for _ in range(2):  # Once more if the code grew too much.
-                room = self._limit - known.figures.instructions + self._extra(known.recipe)
-                fitting = [each for each in recipes if self._extra(each) <= room] or [min(recipes, key=self._extra)]
-                recipe = min(fitting, key=lambda each: (self._spills(each), self._extra(each)))
-                yield recipe
-                known = self.trials.get(recipe, known)
-                if known.figures.instructions <= self._limit:
-                    break
-            if not self.best().figures.spills:
-                return
-        for other in (every // 2, every * 2) if every and self.best().recipe.fence_every else ():
-            yield attrs.evolve(self.best().recipe, fence_every=other)
+    def _margins(self, known: Recipe) -> list[int]:
+        """Where the model sees room for all that must be held, the compiler is left ever more of the registers."""
+        room, generous = self.candidates.capacity, Recipe(Means.RECOMPUTE, _PRICES[-1], 2 * USUAL_MARGIN)
+        margins = [USUAL_MARGIN, 2 * USUAL_MARGIN, 14, 0]
+        if not self._spills(generous):
+            margins = [USUAL_MARGIN, max(room // 12, 8), max(room // 6, 14), room // 3]
+        return margins if known.fence_every else margins[:3]
+
+    def _most_promising(self, known: Trial, margin: int) -> Recipe:
+        """The recipe that spills least in the model, of those that should stay within the limit of instructions."""
+        recipes = [Recipe(Means.RECOMPUTE, price, margin, known.recipe.fence_every) for price in _PRICES]
+        recipes.insert(0, attrs.evolve(recipes[2], means=Means.RELOAD))
+        room = self._limit - known.figures.instructions + self._extra(known.recipe)
+        small = [each for each in recipes if self._extra(each) <= room] or [min(recipes, key=self._extra)]
+        return min(small, key=lambda each: (self._spills(each), self._extra(each)))

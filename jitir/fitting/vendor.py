@@ -100,7 +100,7 @@ def _of_igc(source: str, target: Target) -> Figures:
         done = subprocess.run(
             ["ocloc", "compile", "-file", "kernel.cl", "-device", device, "-options", options],
             cwd=folder,
-            env=os.environ | {"IGC_ShaderDumpEnable": "1", "IGC_DumpToCustomDir": folder},
+            env=os.environ | {"IGC_ShaderDumpEnable": "1", "IGC_ShaderDumpFilter": r".*\.asm", "IGC_DumpToCustomDir": folder},
             capture_output=True,
             text=True,
         )
@@ -113,7 +113,7 @@ def _of_igc(source: str, target: Target) -> Figures:
         _number(r"numGRF=(\d+)", text),
         written * target.grf_bytes // target.simd,
         read * target.grf_bytes // target.simd,
-        len(re.findall(r"(?m)^(?!.*scratch space).*\bload\.ugm", text)),
+        len(re.findall(r"\bload\.ugm\S*\.a64", text)),
         _number(r"//\.instCount (\d+)", text),
     )
 

@@ -11,22 +11,21 @@ import attrs
 from jitir.analysis.effects import effects
 from jitir.analysis.outline import Block, Outline, Place
 from jitir.fitting.graph import Graph
-from jitir.ir.expr import Binary, Buffer, Expr, Imm, Load, Space, Var, buffer_of
+from jitir.ir.expr import cast, Binary, Buffer, Expr, Imm, Load, Space, Var, buffer_of
 from jitir.ir.kernel import Kernel
 from jitir.ir.math import fma
 from jitir.ir.ops import Op
 from jitir.ir.pins import FENCE, hidden, pinned
 from jitir.ir.stmt import Alloc, Call, For, Let, Send, Seq, Stmt, Store
-from jitir.ir.types import ptr
+from jitir.ir.types import ptr, s64
 from jitir.ir.walk import statements
 
 
-def statements_of(graph: Graph, steps: Sequence[int], pin: bool, fence_every: int = 0) -> list[Stmt]:
-    """With `pin` the compiler keeps each load. With `fence_every` it keeps all steps within so many of their place."""
+def statements_of(graph: Graph, steps: Sequence[int], pin: str, fence_every: int = 0) -> list[Stmt]:
+    """The compiler that `pin` names keeps each load. With `fence_every` it keeps all steps within so many of their place."""
     stmts: list[Stmt] = list(graph.opening)
     latest: dict[Expr, Expr] = {}  # The newest copy of each variable.
     copies: Counter[Expr] = Counter()  # The compiler would merge the same operation on the same operands.
-    times = Counter(steps)
     for position, at in enumerate(steps):
         stmt, node = graph.nodes[at].stmt, graph.nodes[at]
         assert stmt is not None
@@ -44,8 +43,8 @@ def statements_of(graph: Graph, steps: Sequence[int], pin: bool, fence_every: in
         copies[value] += 1
         if copies[value] > 1 and not isinstance(value, Load):
             value = _disguised(value, copies[value] - 2)
-        if node.is_load and node.repeatable and (pin == 1 or (pin and times[at] > 1)):
-            value = pinned(value)
+        if pin and node.repeatable and isinstance(value, Load):
+            value = pinned(_at_hidden_address(value, copies[value] - 1) if pin == "igc" else value)
         latest[stmt.var] = var = stmt.var.twin()
         stmts.append(Let(var, value, **stmt.origin))
     return stmts + [stmt.with_exprs([_renamed(expr, latest) for expr in stmt.exprs]) for stmt in graph.closing]
@@ -69,6 +68,14 @@ def _renamed(expr: Expr, names: Mapping[Expr, Expr]) -> Expr:
         if expr.children
         else names.get(expr, expr)
     )
+
+
+def _at_hidden_address(load: Load, copy: int) -> Load:
+    """IGC would keep a load's address for the next load of it, and that takes more registers than the value."""
+    offset = cast(s64, load.offset)
+    if isinstance(offset, Binary) and offset.op is Op.ADD and isinstance(offset.b, Imm):
+        return Load(load.type, load.buffer, offset.a + hidden(Imm(offset.b.bits, s64), copy))
+    return Load(load.type, load.buffer, offset + hidden(Imm(0, s64), copy))
 
 
 def _disguised(value: Expr, copy: int) -> Expr:
