@@ -55,15 +55,17 @@ class Counting:
     def tidy(self, value: Expr) -> Expr:
         return self._algebra.write(self._algebra.lift(value), value.type)
 
-    def steps(self, count: Expr | int) -> Expr:
-        return self.tidy(self.step * (Imm(count, self.type) if isinstance(count, int) else count))
+    def steps(self, count: int) -> Expr:
+        return self.tidy(self.step * Imm(count, self.type))
 
-    def after(self, start: Expr, count: Expr | int) -> Expr:
+    def after(self, start: Expr, count: int) -> Expr:
         """The value of the counter, that many trips after it was `start`."""
         return self.tidy(start + self.steps(count))
 
-    def trips(self) -> Expr:
-        return self.tidy((maximum(self.bound - self.init, 0) + (self.step - 1)) / self.step)
+    def end_of_rounds(self, factor: int, spare: int = 0) -> Expr:
+        """The counter after as many rounds of `factor` trips as leave at least `spare` trips over."""
+        length, stride = self.bound - self.init + (self.step - 1) - self.steps(spare), self.steps(factor)
+        return self.bind(self.tidy(self.init + maximum(length, 0) / stride * stride), "end")
 
     def header(self, init: Expr, bound: Expr, step: Expr, suffix: str = "") -> For:
         """A loop that has no body yet."""

@@ -1,14 +1,11 @@
 """pipeline-loop: starts the loads of later trips early, each into a buffer of its own.
 
     for i in 0..n {             if (0 < n) { x_0 = load(0) }
-      x = load(i)               for i in 0..n step 2 {
-      use(x)                      if (i + 1 < n) { x_1 = load(i + 1) }
-    }                             use(x_0)
-                                  if (i + 1 < n) {
-                                    if (i + 2 < n) { x_0 = load(i + 2) }
-                                    use(x_1)
-                                  }
+      x = load(i)               for i in 0..end step 2 {
+      use(x)                      x_1 = load(i + 1)   use(x_0)
+    }                             x_0 = load(i + 2)   use(x_1)
                                 }
+                                for i in end..n step 2 { the same, with a guard for each trip }
 
 The producers are the statements of the body that read global memory, with all that feeds them; with
 `buffers="slm"`, also those that fill SLM. They run `stages - 1` trips ahead of the rest, the consumers. The loop is
@@ -67,24 +64,30 @@ def pipeline_loop(request: Request, stages: int = 2, buffers: str = "registers",
     hints = split.prefetches() if prefetch else Seq()
     counting = Counting(request.outline, request.loop, 2 * stages + prefetch)
 
-    def early(part: Seq, start: Expr, trip: int) -> list[Stmt]:
+    def trip_of(part: Stmt, start: Expr, trip: int, is_sure: bool = False) -> list[Stmt]:
+        """A part of the body, that many trips after `start`. Unless it is sure to run, it gets a guard."""
         counter = counting.after(start, trip)
-        return counting.guarded(counter < counting.bound, [counting.trip(counter, part, copies[trip % stages])])
+        stmts = [counting.trip(counter, part, copies[trip % stages])]
+        return stmts if is_sure else counting.guarded(counter < counting.bound, stmts)
 
-    prologue = [stmt for trip in range(ahead) for stmt in early(producers, counting.init, trip)]
-    prologue += [stmt for trip in range(prefetch) for stmt in early(hints, counting.init, ahead + trip)]
+    def rounds(init: Expr, bound: Expr, is_steady: bool) -> list[Stmt]:
+        loop, body = counting.header(init, bound, counting.steps(stages)), list[Stmt]()
+        for trip in range(stages):
+            early = trip_of(hints, loop.var, trip + ahead + prefetch, is_steady)
+            early += trip_of(producers, loop.var, trip + ahead, is_steady)
+            body += [*early, *trip_of(consumers, loop.var, trip, is_steady or not trip)]
+        return [loop.with_blocks([Seq(body)])] if request.outline.ranges.trips(loop).hi else []
+
+    prologue = [stmt for trip in range(ahead) for stmt in trip_of(producers, counting.init, trip)]
+    prologue += [stmt for trip in range(prefetch) for stmt in trip_of(hints, counting.init, ahead + trip)]
     if ahead and (barrier := split.idle_barrier()):
-        prologue += counting.guarded(counting.init < counting.bound, [barrier.stmt])
+        prologue += trip_of(barrier.stmt, counting.init, 0)
         consumers = split.part(split.consumers[1:])
-    loop, body = counting.header(counting.init, counting.bound, counting.steps(stages)), list[Stmt]()
-    for trip in range(stages):
-        counter = counting.after(loop.var, trip)
-        stmts = [*early(hints, loop.var, trip + ahead + prefetch), *early(producers, loop.var, trip + ahead)]
-        stmts.append(counting.trip(counter, consumers, copies[trip]))
-        body += counting.guarded(counter < counting.bound, stmts) if trip else stmts
+    end = counting.end_of_rounds(stages, spare=ahead + prefetch)
+    loops = [*rounds(counting.init, end, is_steady=True), *rounds(end, counting.bound, is_steady=False)]
     request.others = {p: [] for p in request.outline.places[: request.place.at] if p.stmt.binds in split.staged}
-    allocs = [Alloc(buffer_of(copy[buffer]), **loop.origin) for buffer in split.staged for copy in copies]
-    return [*counting.lets, *allocs, *prologue, loop.with_blocks([Seq(body)])]
+    allocs = [Alloc(buffer_of(copy[buffer]), **request.loop.origin) for buffer in split.staged for copy in copies]
+    return [*counting.lets, *allocs, *prologue, *loops]
 
 
 class _LoadSeparator(Mutator):

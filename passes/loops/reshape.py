@@ -48,7 +48,7 @@ def peel_loop(request: Request, first: int | None = None, last: int = 0) -> list
         counter = counting.after(counting.init, trip)
         stmts += counting.guarded(counter < counting.bound, [counting.trip(counter)])
     stmts += counting.loop(start, counting.after(counting.bound, -last))
-    end = counting.bind(counting.after(counting.init, counting.trips()), "end") if last else counting.bound
+    end = counting.end_of_rounds(1) if last else counting.bound
     for trip in range(-last, 0):
         counter = counting.after(end, trip)
         stmts += counting.guarded(counter >= start, [counting.trip(counter)])
@@ -66,7 +66,7 @@ def unroll_loop(request: Request, factor: int = 2) -> list[Stmt]:
     if trips := constant_trips(loop):
         return repeated(loop, trips, min(factor, trips))
     counting = Counting(request.outline, loop, factor)
-    end = counting.bind(counting.after(counting.init, counting.trips() / factor * factor), "end")
+    end = counting.end_of_rounds(factor)
     main = counting.header(counting.init, end, counting.steps(factor))
     body = Seq(counting.trip(counting.after(main.var, trip)) for trip in range(factor))
     count = request.outline.ranges.trips(loop)
