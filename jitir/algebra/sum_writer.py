@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import groupby, pairwise
 from math import gcd
 from typing import Any
 
 from jitir.algebra.polynomials import Poly, Polynomials, Sum, Term, constant_vector, signed, terms_range
-from jitir.ir.expr import Cast, Expr, Imm, Ternary, Unary, binary, cast
+from jitir.ir.expr import Binary, Cast, Expr, Imm, Ternary, Unary, binary, cast
 from jitir.ir.make import broadcast
 from jitir.ir.ops import Op
 from jitir.ir.order import postorder
@@ -50,8 +50,13 @@ class SumWriter:
         self._written: dict[tuple[Sum, int], Expr] = {}
         self._bases: dict[tuple[Poly, int], int] = {}
         self._ramp_shifts: dict[tuple[int, ...], int] = {}
+        self._popularity: Counter[Term] = Counter()
         self._plain: dict[tuple[Poly, Type], Expr] = {}
         self._weights: dict[Expr, float] = {}
+
+    def expect(self, values: Iterable[Sum]) -> None:
+        """Terms that several of these sums have are written first, so that the sums start with the same nodes."""
+        self._popularity.update(term for poly in dict.fromkeys(value.poly for value in values) for term in poly.terms)
 
     def write(self, value: Sum, type_: Type) -> Expr:
         """An expression of exactly that type."""
@@ -124,7 +129,7 @@ class SumWriter:
         return expr
 
     def _fresh(self, value: Sum, bits: int) -> Expr:
-        poly, const = value
+        poly, const = value = self._without_remainders(value) if bits == 32 else value
         if not poly.number:  # Every term was a multiple of 2**bits.
             return Imm(const)
         if bits == 64 and fits_32_bits(value.range) and all(map(_is_narrow, poly.terms)):
@@ -141,6 +146,24 @@ class SumWriter:
             other = self.narrow_vector(value) if bits == 64 and not self.costs.target.native_int64 else None
             return whole if other is None else min(whole, other, key=self.hoisted_cost)
         return self._chain(poly.terms, const, 32, 1) if bits == 32 else self._wide(poly.terms, const)
+
+    def _without_remainders(self, value: Sum) -> Sum:
+        """`x / 4 * 64 + x % 4` is `x / 4 * 60 + x`, which has as many terms and no remainder."""
+        polys, terms = self.polys, value.poly.terms
+        for monomial, by in terms:
+            atom = monomial.atoms[0]
+            inner = atom.a if isinstance(atom, Cast) else atom
+            if len(monomial.atoms) > 1 or not isinstance(inner, Binary) or inner.op is not Op.MOD:
+                continue
+            quotient = cast(atom.type, binary(Op.DIV, inner.a, inner.b))
+            dividend, is_narrow = polys.ranges.of(inner.a), inner.type.bits == atom.type.bits == 32
+            if is_narrow and isinstance(inner.b, Imm) and inner.b.bits > 0 and dividend.lo >= 0:
+                parts = [(polys.atom(atom), -by), (polys.atom(inner.a), by), (polys.atom(quotient), -by * inner.b.bits)]
+                new = polys.combined([(value, 1), *parts], 0)
+                was_short = is_short(value.poly.largest)
+                if new and len(new.poly.terms) <= len(terms) and is_short(new.poly.largest) >= was_short:
+                    return self._without_remainders(polys.reduced(new, s32))
+        return value
 
     def _is_one_step(self, value: Sum, bits: int) -> bool:
         poly, const = value
@@ -220,7 +243,7 @@ class SumWriter:
         if not (poly.ramp and wide.number and narrow and wide.lanes == scalar.lanes == 1 and fits_32_bits(values)):
             return None
         least = min(poly.ramp)
-        start = broadcast(self.write(scalar.shifted(least), s32), poly.lanes)
+        start = broadcast(self.write(scalar.shifted(least), u32 if values.lo >= 0 else s32), poly.lanes)
         offsets = self.ramp([lane - least for lane in poly.ramp], start)
         if offsets.type.bits != 32:
             return None
@@ -313,7 +336,7 @@ class SumWriter:
 
     def _by_level(self, terms: Sequence[Term], const: int, bits: int, lanes: int) -> Expr:
         levels: dict[int, list[Term]] = {}
-        for term in terms:
+        for term in sorted(terms, key=self._popularity.__getitem__, reverse=True) if self._popularity else terms:
             level = term[0].level
             if level in levels:
                 levels[level].append(term)

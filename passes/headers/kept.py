@@ -53,6 +53,7 @@ class KeptHeader:
 class Option:
     headers: list[KeptHeader]
     saves: float  # Against sends that each build their own header.
+    briefly: int = 0  # The most bytes that its values which are set apart hold at once.
 
     def held_bytes(self, target: Target) -> int:
         return sum(header_bytes(kept.size, target) for kept in self.headers)

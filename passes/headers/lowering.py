@@ -37,7 +37,9 @@ from jitir.passes.headers.streams import Streams
 from jitir.passes.headers.writer import HeaderWriter, Layout
 from jitir.passes.place_lets import Placement, place_lets
 from jitir.passes.rescale_counters import rescale_counters, rescaled
+from jitir.passes.share_divisions import share_divisions, with_divisions_shared
 from jitir.text.names import FreshNames
+from jitir.values.intervals import is_power_of_two
 
 _ATTEMPTS = 3
 _A_LITTLE = 1.05
@@ -66,7 +68,8 @@ class HeaderPlan:
         for send, size in self._own.items():
             self._held[send.at] += size
         in_flight = sends_in_flight(outline.root, self.requests, algebra.data)
-        self._pairer, self._reuse = Pairer(algebra, in_flight), reuse
+        self._in_flight, self._pairer, self._reuse = in_flight, Pairer(algebra, in_flight), reuse
+        algebra.writer.expect(value for send in sends for value in send.values)
         choices = [
             *Chains(algebra, in_flight, self._pairer, reuse).choices(
                 [send for send in sends if send.send.message.is_2d]
@@ -104,7 +107,10 @@ class HeaderPlan:
 
     def lowered(self, limit: int, context: Context, lets: Sequence[Candidate] = ()) -> Kernel:
         """The headers compete with `lets`, which are only counted here: a later stage places them."""
-        budget, layout = Budget(self.outline, limit, context, self._held), Layout({}, [], [], {})
+        budget, layout = (
+            Budget(self.outline, limit, context, self._held),
+            Layout({}, [], [], self._in_flight, False, {}),
+        )
         for candidate in budget.choose([*self._options, *lets]):
             if candidate in self._options:
                 candidate.remark(context, True)
@@ -114,6 +120,9 @@ class HeaderPlan:
                 candidate.remark(context, False, reason)
         if self._reuse:
             self._pair(layout, budget, context)
+            if self.algebra.costs.header_hazard:
+                size, last = 2 * max(self._own.values(), default=0), len(self.outline.places) - 1
+                layout = layout._replace(recycles=budget.take(Candidate("recycle", "headers", 0, size, 0, last)))
             self._outlive(layout, budget)
         symbols = [place.stmt.binds for place in self.outline.places] + [p.symbol for p in self.outline.kernel.params]
         fresh = FreshNames(symbol.name for symbol in symbols if symbol is not None)
@@ -171,6 +180,8 @@ def lowered_with_lets(
         if plan.carry:
             kernel = draft.stage(rescale_counters.name, rescaled(kernel, draft))
         lowered = plan.outline.rewritten(kernel)
+        if any(not is_power_of_two(divisor) for _, divisor in plan.algebra.conditions.quotients.values()):
+            lowered = lowered.rewritten(draft.stage(share_divisions.name, with_divisions_shared(lowered)))
         placed = place_lets(lowered, limit, draft, inlined=plan.algebra.inlined_lets())
         yield placed, draft
         if not plan.has_choices:

@@ -11,11 +11,11 @@ from jitir.values.data import DataFlow
 _REMEMBERED = 8
 
 _Sends = tuple[Request, ...]
-InFlight = dict[Request, _Sends]
+InFlight = dict[Request | Block, _Sends]
 
 
 def sends_in_flight(root: Block, requests: dict[Place, Request], data: DataFlow) -> InFlight:
-    """For each send, the earlier ones that may be the last thing issued before it."""
+    """For each send, the earlier ones that may be the last thing issued before it, and so for each body's end."""
     found: InFlight = {}
 
     def walk(block: Block, last: _Sends, again: bool) -> _Sends:
@@ -32,6 +32,7 @@ def sends_in_flight(root: Block, requests: dict[Place, Request], data: DataFlow)
                 end = walk(place.blocks[0], last, again)
                 if end and not again:  # Once more for the back edge, without doubling the work at each level.
                     end = _union(end, walk(place.blocks[0], end, True))
+                found[place.blocks[0]] = _union(found.get(place.blocks[0], ()), end)
                 last = end if place.blocks[0].certain else _union(last, end)
             elif place.blocks:
                 last = _union(*(walk(inner, last, again) for inner in place.blocks))

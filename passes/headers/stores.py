@@ -12,7 +12,7 @@ from jitir.ir.expr import LOADS, Binary, Buffer, Expr, Imm, Load, Ternary, cast
 from jitir.ir.make import broadcast, mad
 from jitir.ir.ops import Op
 from jitir.ir.stmt import Stmt, Store
-from jitir.ir.types import Type, s32, u32, u64
+from jitir.ir.types import Type, s32, s64, u32, u64
 from jitir.machine.costs import CostModel, is_computed
 from jitir.passes.headers.pairs import BASES, Pattern, joint_forms, steps_between
 from jitir.passes.headers.requests import Field
@@ -37,7 +37,7 @@ class Storage:
     def __init__(self, buffer: Buffer) -> None:
         self.buffer = buffer
         self.uses: tuple[Place, Place] | None = None
-        self.cleared = 0  # The bytes that are zeroed after its alloc, so that nothing reads one that was never written.
+        self.fill: Expr | None = None  # Stored after its alloc, so that nothing reads a byte that was never written.
         self.constants: Sequence[tuple[int, int]] = ()  # Offsets, and the numbers that are stored there after that.
 
     def use(self, place: Place) -> Buffer:
@@ -173,20 +173,33 @@ class HeaderStores:
         if not is_power_of_two(size) or self.algebra.costs.issues(size) > 1 or fields[0].type.lanes > 1:
             return None
         starts: dict[HeaderBuffer | int, Values] = {each: each.values for each in self._alike(header, values, point.at)}
-        for at, value, next_value in self._writes(fields, [None] * len(fields), values) if writes > 2 else ():
-            if next_value is not None:
-                halves = {fields[at].offset % u64.size: value, fields[at + 1].offset % u64.size: next_value}
-                starts[_joined(value, next_value)] = [halves[f.offset % 8] if f.type is s32 else None for f in fields]
+        starts.update(self._fills(fields, values).items() if writes > 2 else ())
         left = {start: len(self._writes(fields, held, values)) for start, held in starts.items()}
         best = min(left, key=left.__getitem__, default=None)
         if best is None or left[best] + 1 > writes - (not isinstance(best, int) or all(values)):
             return None
         self.assume(header, starts[best])
         if isinstance(best, int):
-            return broadcast(Imm(best), size // u64.size)
-        if best.has_gaps and not all(best.values):
-            best.storage.cleared = max(best.storage.cleared, size)
+            return broadcast(Imm(best, s64), size // u64.size)
+        if best.has_gaps and not all(best.values) and best.storage.fill is None:
+            best.storage.fill = broadcast(0, size // s32.size)
         return best.load(s32.x(size // s32.size), 0, point)
+
+    def _fills(self, fields: tuple[Field, ...], values: Values) -> dict[int, Values]:
+        """Each 64-bit constant among the values, with what a header holds that has it in every lane."""
+        writes = self._writes(fields, [None] * len(fields), values)
+        halves = [(low, high) for _, low, high in writes if high is not None]
+        sides = [field.offset % u64.size > 0 if field.type is s32 else None for field in fields]
+        return {_joined(*two): [None if side is None else two[side] for side in sides] for two in halves}
+
+    def fill(self, pair: list[HeaderBuffer], values: Values) -> None:
+        """Their buffer must be filled with something, so it gets the constant that sets the most fields."""
+        fields, storage, zero = pair[0].fields, pair[0].storage, self.algebra.polys.constant(0)
+        fills = self._fills(fields, values) | {0: [zero if field.type is s32 else None for field in fields]}
+        best = min(fills, key=lambda fill: len(self._writes(fields, fills[fill], values)))
+        storage.fill = broadcast(Imm(best, s64), storage.buffer.size // u64.size)
+        for header in pair:
+            self.assume(header, fills[best])
 
     def _stepped(self, header: HeaderBuffer, values: Values, point: Point) -> Expr | None:
         """All addresses of a bundle in one add: from a bundle, or else from a scalar and their offsets."""

@@ -41,8 +41,8 @@ class Streams:
 
     def _worth_their_size(self, options: list[Option]) -> list[Option]:
         """Savings are estimates, the less sure the more headers they span, so a larger one must save clearly more."""
-        kept, best = [], 0.0
-        for option in sorted(options, key=lambda option: (option.held_bytes(self.algebra.costs.target), -option.saves)):
+        kept, best, target = [], 0.0, self.algebra.costs.target
+        for option in sorted(options, key=lambda option: (option.held_bytes(target) + option.briefly, -option.saves)):
             if option.saves > best * _CLEARLY_MORE:
                 kept.append(option)
                 best = option.saves
@@ -79,7 +79,8 @@ class Streams:
         for kind in range(max(map(len, leading), default=0)):
             parts = [options[0], *(max(each[: kind + 1], key=lambda option: option.saves) for each in leading)]
             useful = [part for part in parts if part.saves > 0]
-            options.append(Option([kept for part in useful for kept in part.headers], sum(p.saves for p in useful)))
+            headers = [kept for part in useful for kept in part.headers]
+            options.append(Option(headers, sum(part.saves for part in useful), sum(part.briefly for part in useful)))
         return options
 
     def _moves(self, stream: list[Request]) -> bool:
@@ -105,6 +106,6 @@ class Streams:
         kept = kept_for([stream[0] for stream in grouped(free, lambda send: send.block)], span, self.in_flight)
         copies = sum(update.send.block.runs for update in kept.updates if update.send in kept.copied)
         options = [Option([kept], saves - copies * self.algebra.costs.move(kept.fields[0].type))]
-        if self.reuse and (bundled := Bundler(free, self.algebra.costs, self.in_flight).best(span)):
-            options.append(Option(bundled.headers, saves + bundled.saves))
+        for bundled in Bundler(free, self.algebra.costs, self.in_flight).options(span) if self.reuse else ():
+            options.append(Option(bundled.headers, saves + bundled.saves, bundled.briefly))
         return options

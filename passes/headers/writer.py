@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,10 +15,11 @@ from jitir.ir.expr import Buffer, Expr, Header, Ptr, Var
 from jitir.ir.headers import with_stored_header
 from jitir.ir.make import broadcast
 from jitir.ir.stmt import Alloc, For, Loop, Send, Seq, Stmt, Store
-from jitir.ir.types import s32
+from jitir.ir.types import Type, s32
 from jitir.passes.headers.kept import KeptHeader, Update, header_bytes
 from jitir.passes.headers.pairs import Pair, Pattern
-from jitir.passes.headers.requests import Request
+from jitir.passes.headers.requests import Field, Request
+from jitir.passes.headers.stalls import InFlight
 from jitir.passes.headers.stores import HeaderBuffer, HeaderStores, Point, Storage, Values
 
 _NEW_HEADER = "h"
@@ -38,6 +40,8 @@ class Layout(NamedTuple):
     names: dict[KeptHeader, str]
     pairs: list[Pair]
     patterns: list[Pattern]
+    in_flight: InFlight
+    recycles: bool  # There are registers to use a header of one send again for a later one.
     outliving: dict[Request, int]  # Up to which statement the header that a send starts stays, for others to copy.
 
 
@@ -63,6 +67,8 @@ class HeaderWriter(ScopedMutator):
         super().__init__(outline)
         self.algebra, self.requests, self.fresh, self.carry = algebra, requests, fresh, carry
         self._stores, self._outliving = HeaderStores(algebra), layout.outliving
+        self._in_flight, self._recycles = layout.in_flight, layout.recycles
+        self._used: dict[object, deque[tuple[HeaderBuffer, list[Request]]]] = defaultdict(deque)
         self._shared: list[Storage] = []
         self._buffers = self._lay_out(layout)
         self._patterns = {pattern: self._pattern(pattern) for pattern in layout.patterns if pattern}
@@ -97,10 +103,10 @@ class HeaderWriter(ScopedMutator):
         grf_bytes, found = self.algebra.costs.target.grf_bytes, {}
         for pair in layout.pairs:
             storage = self._storage(layout.names[pair.first], 2 * grf_bytes)
-            storage.cleared = 2 * grf_bytes
             for start, each in ((0, pair.first), (grf_bytes, pair.second)):
                 found[each] = HeaderBuffer(storage, each.fields, each.end, start=start)
                 found[each].is_paired = True
+            self._stores.fill([found[pair.first], found[pair.second]], pair.first.updates[0].values)
         for each, name in layout.names.items():
             if each not in found:
                 found[each] = HeaderBuffer(self._storage(name, each.size), each.fields, each.end, each.wide)
@@ -109,7 +115,7 @@ class HeaderWriter(ScopedMutator):
 
     def _pattern(self, pattern: Pattern) -> Storage:
         storage = self._storage("pattern", 2 * self.algebra.costs.target.grf_bytes)
-        storage.cleared, storage.constants = storage.buffer.size, pattern
+        storage.fill, storage.constants = broadcast(0, storage.buffer.size // s32.size), pattern
         return storage
 
     def _allocate(self, nesting: AllocNesting) -> None:
@@ -122,9 +128,9 @@ class HeaderWriter(ScopedMutator):
                 spans.append((nesting.opening(first, last), last.end, storage))
         for place, _, storage in sorted(spans, key=lambda span: -span[1]):
             buffer, origin = storage.buffer, place.stmt.origin
-            zeros = [Store(buffer, 0, broadcast(0, storage.cleared // s32.size), **origin)] if storage.cleared else []
+            fill = [] if storage.fill is None else [Store(buffer, 0, storage.fill, **origin)]
             constants = [Store(buffer, offset, number, **origin) for offset, number in storage.constants]
-            self.insert_before(place, Alloc(buffer), *zeros, *constants)
+            self.insert_before(place, Alloc(buffer), *fill, *constants)
 
     def _plan(self, block: Block) -> None:
         for place in block.places:
@@ -146,8 +152,7 @@ class HeaderWriter(ScopedMutator):
             kept, update = self._updates[request]
             header = self._buffers[kept]
             if update.apart:
-                end = max(reader.at for reader in update.readers)
-                header = HeaderBuffer(self._storage(_NEW_HEADER, kept.size), kept.fields, end, kept.wide)
+                header = self._brief(request, kept.fields, kept.size, list(update.readers), kept.wide)
             if request in self._joint:
                 partner, later = self._updates[self._joint[request]]
                 wanted: dict[HeaderBuffer, Values] = {header: update.values, self._buffers[partner]: later.values}
@@ -160,6 +165,10 @@ class HeaderWriter(ScopedMutator):
                     buffer, offset = header.storage.use(reader.place), header.start + kept.fields[field].offset
                     self._addresses[reader.place] = Ptr(buffer, offset) if offset else buffer
         is_disabled = isinstance(send.address, Header) and request.mask == self.algebra.conditions.never
+        if place not in self._addresses and request.fields and self._is_recycled(request, send.header_type.size):
+            own = self._brief(request, request.fields, send.header_type.size, [request])
+            self._set(own, request.values, place)
+            self._addresses[place] = own.storage.use(place)
         if place not in self._addresses and (request.fields or is_disabled):
             end = self._outliving.get(request, place.at) if request not in self._updates else place.at
             storage = self._storage(_NEW_HEADER, send.header_type.size, shared=end > place.at)
@@ -170,6 +179,25 @@ class HeaderWriter(ScopedMutator):
             if end == place.at:
                 self._stores.assume(own, [None] * len(own.fields))
 
+    def _is_recycled(self, request: Request, size: int) -> bool:
+        """A new header of several registers may get those of a load that is under way, which meets the hazard."""
+        return self._recycles and request.send.message.op == "load" and size > self.algebra.costs.target.grf_bytes
+
+    def _brief(
+        self, request: Request, fields: tuple[Field, ...], size: int, readers: list[Request], wide: Type | None = None
+    ) -> HeaderBuffer:
+        """A buffer for the header of a few sends. It may be one that earlier sends of the block are done with."""
+        used = self._used[request.block, fields, *(value.poly for value in request.values)]
+        is_free = used and used[0][0].end < request.at and set(used[0][1]).isdisjoint(self._in_flight[request])
+        if is_free and self._is_recycled(request, size):
+            header, _ = used.popleft()
+        else:
+            header = HeaderBuffer(self._storage(_NEW_HEADER, size), fields, 0, wide)
+        header.end = max(reader.at for reader in readers)
+        self._stores.assume(header, list(header.values))
+        used.append((header, readers))
+        return header
+
     def _loop(self, place: Place, body: Block) -> None:
         """Before the first trip, each header is set as if a trip had just ended. So every trip starts alike."""
         stores, counter, carriers = self._stores, self._counter(body), dict[Poly, HeaderBuffer]()
@@ -177,6 +205,7 @@ class HeaderWriter(ScopedMutator):
             header: [self._carried(header, updates, at, body, carriers) for at in range(len(header.fields))]
             for header, updates in self._inside.get(body, {}).items()
         }
+        exits = {header: self._stepped_late(header, values, body) or values for header, values in exits.items()}
         for header, values in exits.items():
             self._set(header, self._at(values, counter, counter.first.shifted(-counter.step)), place)
         for header, values in exits.items():
@@ -187,6 +216,22 @@ class HeaderWriter(ScopedMutator):
         for header, values in exits.items():
             invariant = [value if value and value.level < body.level else None for value in values]
             stores.assume(header, self._at(header.values, counter, counter.last) if counter.last else invariant)
+
+    def _stepped_late(self, header: HeaderBuffer, values: Values, body: Block) -> Values | None:
+        """The first values of the next trip, if it is cheaper to start with those and to step at the end of each."""
+        counter, updates, polys = self._counter(body), self._inside[body][header], self.algebra.polys
+        if any(header.values) or not all(values) or header.is_paired or not counter.step:
+            return None
+        if any(update.send.block is not body for update in updates) or len(updates[0].send.path) > 2:
+            return None
+        if any(send in update.readers for send in self._in_flight[body] for update in updates):
+            return None
+        late = self._at(updates[0].values, counter, polys.atom(counter.var).shifted(counter.step))
+        starts = [self._at(each, counter, counter.first.shifted(-counter.step))[0] for each in (late, values)]
+        if not all(late) or starts[0] is None or starts[1] is None:
+            return None
+        is_signed = starts[1].const < 0 <= starts[0].const and not self.algebra.costs.target.native_int64
+        return late if is_signed or starts[0].const == 0 else None
 
     def _counter(self, body: Block) -> _Counter:
         if body not in self._counters:
@@ -232,7 +277,7 @@ class HeaderWriter(ScopedMutator):
         change = self.algebra.polys.subtract(wanted, entry).poly
         if is_quick or (change.number and change.level >= wanted.level):
             return None
-        return last if carriers.setdefault(first.poly, header) is header or header.wide else None
+        return last if carriers.setdefault(first.poly, header) is header or header.wide or header.is_paired else None
 
     def _seen_from(self, body: Block, header: HeaderBuffer, update: Update, at: int, on_last_trip: bool) -> Sum | None:
         """A field at an update, on the first or the last trip of each loop between that and `body`."""
