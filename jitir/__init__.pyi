@@ -2,6 +2,7 @@
 
 from . import passes as passes, testing as testing
 from .algebra.canonical import Algebra as Algebra
+from .analysis.dependences import Dependence as Dependence, Dependences as Dependences, dependences as dependences
 from .analysis.effects import Access as Access, Effects as Effects, effects as effects, may_overlap as may_overlap
 from .analysis.measure import Measured as Measured, overhead as overhead
 from .analysis.outline import Block as Block, Outline as Outline, Place as Place
@@ -13,6 +14,7 @@ from .backends.calls import CallSite as CallSite
 from .backends.runtime.compiled import Compiled as Compiled, compile as compile
 from .backends.source import emit as emit
 from .build.builder import Builder as Builder
+from .build.symbolic import from_sympy as from_sympy
 from .build.tensors import Registers as Registers, Tensor as Tensor, convert as convert
 from .errors import (
     BudgetError as BudgetError,
@@ -34,6 +36,7 @@ from .files import (
     stages as stages,
     to_text as to_text,
 )
+from .fitting.search import Fit as Fit, fit as fit
 from .interp.check import check as check
 from .interp.run import run as run
 from .ir.compare import same as same
@@ -60,6 +63,12 @@ from .ir.expr import (
 from .ir.functions import defined_function as defined_function, opaque as opaque
 from .ir.intrinsics import Function as Function, Intrinsic as Intrinsic, register as register
 from .ir.kernel import Kernel as Kernel, Module as Module, Param as Param
+from .ir.lanes import (
+    bitcast as bitcast,
+    reduce_lanes as reduce_lanes,
+    repeat_lanes as repeat_lanes,
+    scan_lanes as scan_lanes,
+)
 from .ir.make import (
     add3 as add3,
     broadcast as broadcast,

@@ -2,6 +2,7 @@
 
 from jitir.passes.base import Context, Pass, Remark, define_pass
 from jitir.passes.budget import Budget, Candidate
+from jitir.passes.contract_fma import contract_fma
 from jitir.passes.cse import cse, licm, rematerialize
 from jitir.passes.dead_accesses import remove_dead_accesses
 from jitir.passes.distribute_loops import distribute_loops
@@ -10,6 +11,16 @@ from jitir.passes.headers.raising import raise_headers
 from jitir.passes.hoist_exprs import SumOrderer, hoist_exprs, order_sums
 from jitir.passes.hoist_masks import MaskShaper, hoist_masks, hoist_send_masks, shape_masks
 from jitir.passes.legalize import legalize
+from jitir.passes.loops import (
+    TransformError,
+    fuse_loops,
+    interchange_loops,
+    partition_loops,
+    peel_loop,
+    pipeline_loop,
+    split_loop,
+    unroll_loop,
+)
 from jitir.passes.lower_contracts import lower_contracts
 from jitir.passes.lower_sends import lower_sends
 from jitir.passes.merge_contexts import merge_contexts
@@ -21,6 +32,7 @@ from jitir.passes.propagate_shapes import propagate_shapes
 from jitir.passes.registry import DEFAULT_PIPELINE, PASSES, as_pass, as_pipeline
 from jitir.passes.rescale_counters import rescale_counters
 from jitir.passes.reuse_loads import reuse_loads
+from jitir.passes.share_divisions import share_divisions
 from jitir.passes.simplify import peephole, simplify
 from jitir.passes.unroll import unroll
 from jitir.passes.unswitch import unswitch
@@ -36,14 +48,18 @@ __all__ = [
     "Pass",
     "Remark",
     "SumOrderer",
+    "TransformError",
     "as_pass",
     "as_pipeline",
+    "contract_fma",
     "cse",
     "define_pass",
     "distribute_loops",
+    "fuse_loops",
     "hoist_exprs",
     "hoist_masks",
     "hoist_send_masks",
+    "interchange_loops",
     "legalize",
     "licm",
     "lower_contracts",
@@ -54,7 +70,10 @@ __all__ = [
     "optimize",
     "optimize_headers",
     "order_sums",
+    "partition_loops",
+    "peel_loop",
     "peephole",
+    "pipeline_loop",
     "place_lets",
     "plan",
     "propagate_shapes",
@@ -64,9 +83,12 @@ __all__ = [
     "rescale_counters",
     "reuse_loads",
     "shape_masks",
+    "share_divisions",
     "simplify",
+    "split_loop",
     "strength_reduce",
     "unroll",
+    "unroll_loop",
     "unswitch",
     "widen_overflow",
 ]

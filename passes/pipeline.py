@@ -29,17 +29,20 @@ def optimize(
     """Run the default pipeline, or the given passes, on a kernel or a module.
 
     With `strict`, a result that is over the budget raises `BudgetError`. Other keywords are options of
-    the passes. `after_each` gets each pass, its result and its seconds.
+    the passes, and one that is named `PASS.KEY` goes to that pass only.
+    `after_each` gets each pass, its result and its seconds.
     """
     pipeline, context = as_pipeline(passes), context or Context()
-    if unknown := sorted(options.keys() - {option for each in pipeline for option in each.options}):
+    known = {name for each in pipeline for key in each.options for name in (key, f"{each.name}.{key}")}
+    if unknown := sorted(options.keys() - known):
         raise UsageError(f"none of these passes has an option {unknown[0]}")
     verify(program)
     program = program.with_target(target, regs, reserved)
     for each in pipeline:
         start = time.perf_counter()
         context.stages.clear()
-        program = each(program, context, **{key: value for key, value in options.items() if key in each.options})
+        own = {key: options[name] for key in each.options for name in (key, f"{each.name}.{key}") if name in options}
+        program = each(program, context, **own)
         if PASSES.get(each.name) is not each:
             _verify_result(program, each)
         if after_each:

@@ -10,6 +10,7 @@ from jitir.analysis.scoped import ScopedMutator
 from jitir.errors import UsageError
 from jitir.ir.visitor import Mutator
 from jitir.passes.base import Pass
+from jitir.passes.contract_fma import contract_fma
 from jitir.passes.cse import cse, licm, rematerialize
 from jitir.passes.dead_accesses import remove_dead_accesses
 from jitir.passes.distribute_loops import distribute_loops
@@ -18,6 +19,7 @@ from jitir.passes.headers.raising import raise_headers
 from jitir.passes.hoist_exprs import hoist_exprs, order_sums
 from jitir.passes.hoist_masks import hoist_masks, hoist_send_masks, shape_masks
 from jitir.passes.legalize import legalize
+from jitir.passes.loops import PASSES as LOOP_PASSES
 from jitir.passes.lower_contracts import lower_contracts
 from jitir.passes.lower_sends import lower_sends
 from jitir.passes.merge_contexts import merge_contexts
@@ -26,6 +28,7 @@ from jitir.passes.plan import optimize_headers, plan, strength_reduce
 from jitir.passes.propagate_shapes import propagate_shapes
 from jitir.passes.rescale_counters import rescale_counters
 from jitir.passes.reuse_loads import reuse_loads
+from jitir.passes.share_divisions import share_divisions
 from jitir.passes.simplify import peephole, simplify
 from jitir.passes.unroll import unroll
 from jitir.passes.unswitch import unswitch
@@ -50,6 +53,7 @@ PASSES: dict[str, Pass] = {
         optimize_headers,
         unroll,
         unswitch,
+        *LOOP_PASSES,
         narrow,
         remove_dead_accesses,
         reuse_loads,
@@ -58,6 +62,8 @@ PASSES: dict[str, Pass] = {
         shape_masks,
         lower_headers,
         rescale_counters,
+        share_divisions,
+        contract_fma,
         widen_overflow,
         lower_sends,
         legalize,

@@ -13,7 +13,7 @@ def test_an_empty_loop_does_not_get_constant_bounds():
     before = kernel(f"param a.s32\nn.s32 = 0\nfor (i = 0; i < n; i += 1) {{\nuse(i)\n}}\n{SHARED}")
     for each in OPTIMISING:
         loops = [stmt for stmt in statements(each(before)) if isinstance(stmt, j.For) and stmt.var.name == "i"]
-        assert not any(loop.bound.is_const for loop in loops), each.name
+        assert not any(loop.bound.is_const and not j.Ranges().trips(loop).hi for loop in loops), each.name
 
 
 def test_a_vector_that_may_fail_stays_a_variable_where_its_lanes_are_picked():

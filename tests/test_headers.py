@@ -2,6 +2,7 @@
 
 import pytest
 from helpers import CONV, ROOT, kernel
+from hypothesis import given, strategies as st
 
 import jitir as j
 from jitir.ir.expr import buffer_of
@@ -54,7 +55,77 @@ def test_one_vector_add_steps_two_headers():
 
 
 def test_2d_sends_store_only_the_field_that_changes():
-    assert len(stores(planned_loop(looped([load_2d(0, 16 * at) + "use(data)\n" for at in range(4)])))) == 4
+    (store,) = stores(planned_loop(looped([load_2d(0, 0)])))
+    assert (store.offset.bits, store.type) == (20, j.s32)
+
+
+def test_one_instruction_steps_two_2d_headers():
+    assert len(stores(planned_loop(looped([load_2d(0, 16 * at) + "use(data)\n" for at in range(4)])))) == 2
+
+
+def test_sends_that_lie_apart_share_a_bundle():
+    offsets = [start + offset for start in (0, 1000) for offset in (0, 256, 384)]
+    assert len(stores(planned_loop(looped([block_load(offset) + "use(data)\n" for offset in offsets])))) == 3
+
+
+def test_a_2d_header_starts_from_that_of_other_sends():
+    sends = load_2d(0, 0).replace("load_2d", "prefetch_2d").replace("data", "(nil)") + "f()\n" + load_2d(0, 8)
+    after = optimize(kernel(f"param p.ptr\nparam i.s32\nparam y.s32\nalloc data[256]\n{sends}"))
+    assert [type(stmt) for stmt in after.body.stmts[-4:]] == [j.Alloc, j.Store, j.Store, j.Send]
+
+
+def random_sends(pick):
+    """Runs of like sends at repeating distances, in loops and guards, as the techniques for headers look for them."""
+
+    def run(counters):
+        moved = " + ".join(f"{name} * {pick([64, 16, 0, -8, 4096])}" for name in counters) or "0"
+        kind, op, lines = pick(["2d", "2d", "block", "block", "slm", "lanes"]), pick(["load", "load", "prefetch"]), []
+        steps, start = [pick([0, 16, 32, -8, 256, 70000]) for _ in range(pick([1, 2, 3]))], pick([0, -1, 64])
+        field, data = pick([0, 5, 6, 6]), "data" if op == "load" else "(nil)"
+        for at in range(pick([1, 2, 4, 5, 8, 12])):
+            start += steps[at % len(steps)]
+            offset, mask = f"y * 8 + {moved} + {start}", pick(["(nil)"] * 5 + ["y < 50", "false"])
+            if kind == "2d":
+                values = {2: 255, 3: 99, 4: 255, 5: at % 2 * steps[0], 6: "y - 1", 7: 3871} | {field: offset}
+                stored = [f"h.s32({index}) = {value}" for index, value in values.items() if index]
+                lines += [
+                    f"h.u64(0) = u64(p) + ({values.get(0, 0)})",
+                    *stored,
+                    f"{op}_2d.u16.1x8x16(p, h, {data}, {mask})",
+                ]
+                lines.insert(-8, "alloc h[64]")
+            elif kind == "lanes":
+                lanes = f"bcast8(u64(p) + ({offset})) + (0, 4, 8, 12, 4096, 4100, 900000, 900004)"
+                lines += ["alloc h[64]", f"h.u64x8(0) = {lanes}", f"{op}.dwordx8(p, h, {data}, (nil))"]
+            elif kind == "slm":
+                lines += ["alloc h[64]", f"h.s32(0) = {offset}", f"load.owordx4(slm, h, data, {mask})"]
+            else:
+                lines += ["alloc h[64]", f"h.u64(0) = u64(p) + ({offset})", f"{op}.owordx4(p, h, {data}, {mask})"]
+            lines += ["use(data)"] * pick([0, 0, 1])
+        return lines
+
+    def block(counters, depth):
+        lines = []
+        for _ in range(pick([1, 2, 3])):
+            kind, name = pick(["run", "run", "for", "for", "if"]) if depth else "run", f"i{depth}"
+            if kind == "for":
+                head = f"for ({name} = 0; {name} < {pick([3, 7, 'y % 3'])}; {name} += {pick([1, 2])}) {{"
+                lines += [head, *block([*counters, name], depth - 1), "}"]
+            else:
+                lines += run(counters) if kind == "run" else ["if (y < 70) {", *block(counters, depth - 1), "}"]
+        return lines
+
+    target = f"target {pick(['Xe2', 'XeHPC', 'XeHPG'])} regs={pick([128, 128, 27, 30, 36])} backend=onednn simd=16"
+    head = [target, "param p.ptr", "param y.s32 in [0, 99]", "alloc slm[256]", "alloc data[256]"]
+    return kernel("\n".join(head + block([], 2)))
+
+
+@given(st.data())
+def test_the_techniques_keep_events_and_budget(data):
+    before = random_sends(lambda choices: data.draw(st.sampled_from(choices)))
+    after = optimize(before, growth=data.draw(st.sampled_from([1, 2])))
+    assert j.check(before, after, count=3)
+    assert j.peak_bytes(after) <= max(before.target.budget, j.peak_bytes(before))
 
 
 @pytest.mark.parametrize(

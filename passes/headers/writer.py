@@ -201,7 +201,7 @@ class HeaderWriter(ScopedMutator):
     def _loop(self, place: Place, body: Block) -> None:
         """Before the first trip, each header is set as if a trip had just ended. So every trip starts alike."""
         stores, counter, carriers = self._stores, self._counter(body), dict[Poly, HeaderBuffer]()
-        exits = {
+        exits: dict[HeaderBuffer, Values] = {
             header: [self._carried(header, updates, at, body, carriers) for at in range(len(header.fields))]
             for header, updates in self._inside.get(body, {}).items()
         }

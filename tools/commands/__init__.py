@@ -9,6 +9,7 @@ COMMANDS = {
     "pressure": "show where a kernel's registers peak, and what holds them",
     "explain": "show each decision of the optimiser, and each refusal",
     "sweep": "tabulate overhead and peak against the register budget",
+    "fit": "reschedule a kernel so that NVIDIA's or Intel's compiler spills less",
     "fuzz": "look for faults in passes, on random kernels",
     "reduce": "shrink a failing kernel and its list of passes",
     "prove": "prove that two kernels have the same events",
