@@ -155,3 +155,17 @@ from .ir.visitor import Mutator as Mutator, Visitor as Visitor
 from .ir.walk import clone as clone, free_vars as free_vars, statements as statements, substitute as substitute
 from .machine.costs import CostModel as CostModel
 from .machine.forms import lacking_forms as lacking_forms
+from .passes.apply_rules import RuleSet as RuleSet
+from .rules.rule import (
+    MAX as MAX,
+    MIN as MIN,
+    Rule as Rule,
+    any_floats as any_floats,
+    any_ints as any_ints,
+    any_masks as any_masks,
+    const_floats as const_floats,
+    const_ints as const_ints,
+    fits as fits,
+    is_pow2 as is_pow2,
+    no_wrap as no_wrap,
+)

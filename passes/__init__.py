@@ -1,5 +1,6 @@
 """The rewrites, and the pipeline that runs them."""
 
+from jitir.passes.apply_rules import RuleSet
 from jitir.passes.base import Context, Pass, Remark, define_pass
 from jitir.passes.budget import Budget, Candidate
 from jitir.passes.contract_fma import contract_fma
@@ -47,6 +48,7 @@ __all__ = [
     "MaskShaper",
     "Pass",
     "Remark",
+    "RuleSet",
     "SumOrderer",
     "TransformError",
     "as_pass",

@@ -42,13 +42,13 @@ from jitir.values.levels import VOLATILE
 _FAR = 1 << 30  # Added to a sum, it takes that sum out of any bounds that are less than half as large.
 
 
-def _split_option(text: str) -> bool | None:
+def on_off_or_auto(text: str) -> bool | None:
     if text not in ("on", "off", "auto"):
         raise ValueError(f"expected on, off or auto, got {text!r}")
     return None if text == "auto" else text == "on"
 
 
-@define_pass("hoist-send-masks", options={"label": str, "split": _split_option})
+@define_pass("hoist-send-masks", options={"label": str, "split": on_off_or_auto})
 def hoist_send_masks(kernel: Kernel, context: Context, label: str | None = None, split: bool | None = None) -> Kernel:
     """Move the invariant masks of sends out of labelled groups, packed and shared."""
     before = context.measure(kernel)
@@ -62,7 +62,7 @@ def hoist_send_masks(kernel: Kernel, context: Context, label: str | None = None,
     return _hoisted(before, context, split, inside, sends_only=True)
 
 
-@define_pass("hoist-masks", options={"split": _split_option})
+@define_pass("hoist-masks", options={"split": on_off_or_auto})
 def hoist_masks(kernel: Kernel, context: Context, split: bool | None = None) -> Kernel:
     """Hoist every mask piece by piece, each piece to its own loop level."""
     before = context.measure(kernel)

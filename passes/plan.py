@@ -1,6 +1,6 @@
 """plan, the default optimiser, and the two passes that run a part of it. Each is a sequence of other passes:
 
-    unswitch, unroll, raise-headers, shape-masks, lower-headers, rescale-counters, and the placing of lets
+    unswitch, partition-loops, unroll, raise-headers, shape-masks, lower-headers, rescale-counters, placing lets
 
 A single stage may make a kernel dearer, so only the end result is measured. The stages share one algebra, so
 that each finds the sums of the one before already worked out.
@@ -21,7 +21,8 @@ from jitir.passes.base import Attempt, Context, define_pass
 from jitir.passes.collector import collector_paused
 from jitir.passes.headers.lowering import HeaderPlan, lowered_with_lets
 from jitir.passes.headers.raising import raise_headers, raised
-from jitir.passes.hoist_masks import MaskShaper, shape_masks
+from jitir.passes.hoist_masks import MaskShaper, on_off_or_auto, shape_masks
+from jitir.passes.loops.partitioning import partition_loops, partitioned
 from jitir.passes.place_lets import Placement
 from jitir.passes.unroll import GROWTH, size_limit, unroll
 from jitir.passes.unrolling import NO_GROWTH, Unroller
@@ -31,12 +32,14 @@ _TRIES = 3
 _SET_UP, _SET_UP_SHARE = 16, 0.2  # The statements that a kernel typically spends before its first loop.
 
 
-@define_pass("plan", options={"growth": float})
+@define_pass("plan", options={"growth": float, "partition": on_off_or_auto})
 @collector_paused()
-def plan(kernel: Kernel, context: Context, growth: float = GROWTH) -> Kernel:
-    """Unroll, fold, share, hoist and strength-reduce in one plan under the budget."""
+def plan(kernel: Kernel, context: Context, growth: float = GROWTH, partition: bool | None = None) -> Kernel:
+    """Partition, unroll, fold, share, hoist and strength-reduce in one plan under the budget."""
     before = context.measure(kernel)
-    return context.keep_if_better(before, _unrolled_attempts(before, context, size_limit(before, growth)))
+    # oneDNN's masks are cheap once they are hoisted, so there the room for growth is better spent on unrolling.
+    partition = not kernel.target.onednn if partition is None else partition
+    return context.keep_if_better(before, _unrolled_attempts(before, context, size_limit(before, growth), partition))
 
 
 @define_pass("optimize-headers")
@@ -68,14 +71,18 @@ def _attempts(outline: Outline, limit: int, draft: Context, max_size: float = in
     return list(lowered_with_lets(HeaderPlan(outline, algebra), limit, draft, max_size))
 
 
-def _unrolled_attempts(before: Measured, context: Context, max_size: float) -> Iterator[Attempt]:
+def _unrolled_attempts(before: Measured, context: Context, max_size: float, partition: bool) -> Iterator[Attempt]:
     """The unroller can only estimate the size of the result, so it tries again if that is too large.
 
     The size limit applies only to unrolling. A new let adds a statement, but no instruction.
     """
     moved = context.draft()
     start = moved.stage(unswitch.name, unswitched(before.outline, moved))
-    outline = before.outline if start is before.kernel else Outline(start)
+    measured = before if start is before.kernel else Measured(start)
+    if partition:
+        measured = partitioned(measured, moved, max_size)
+        moved.stage(partition_loops.name, measured.kernel)
+    outline = measured.outline
     unroller = Unroller(outline, partial(_planned_size, outline), context)
     allowance, lacking = max_size - min(_SET_UP, max_size * _SET_UP_SHARE), NO_GROWTH
     for _ in range(_TRIES):

@@ -255,7 +255,7 @@ def test_a_chain_of_lets_takes_linear_time():
 def test_a_shared_mask_does_not_hold_a_header_open():
     tight = j.read(CONV, regs=21)
     context = passes.Context()
-    passes.optimize(tight, context=context)
+    passes.optimize(tight, context=context, partition=False)
     assert sum(remark.done and remark.subject.startswith("mask") for remark in context.remarks) >= 3
 
 

@@ -100,7 +100,8 @@ def _of_igc(source: str, target: Target) -> Figures:
         done = subprocess.run(
             ["ocloc", "compile", "-file", "kernel.cl", "-device", device, "-options", options],
             cwd=folder,
-            env=os.environ | {"IGC_ShaderDumpEnable": "1", "IGC_ShaderDumpFilter": r".*\.asm", "IGC_DumpToCustomDir": folder},
+            env=os.environ
+            | {"IGC_ShaderDumpEnable": "1", "IGC_ShaderDumpFilter": r".*\.asm", "IGC_DumpToCustomDir": folder},
             capture_output=True,
             text=True,
         )

@@ -11,7 +11,7 @@ import attrs
 from jitir.analysis.effects import effects
 from jitir.analysis.outline import Block, Outline, Place
 from jitir.fitting.graph import Graph
-from jitir.ir.expr import cast, Binary, Buffer, Expr, Imm, Load, Space, Var, buffer_of
+from jitir.ir.expr import Binary, Buffer, Expr, Imm, Load, Space, Var, buffer_of, cast
 from jitir.ir.kernel import Kernel
 from jitir.ir.math import fma
 from jitir.ir.ops import Op

@@ -13,6 +13,7 @@ COMMANDS = {
     "fuzz": "look for faults in passes, on random kernels",
     "reduce": "shrink a failing kernel and its list of passes",
     "prove": "prove that two kernels have the same events",
+    "rules": "list rewrite rules, and prove them",
     "emit": "print a kernel as C, OpenCL C or CUDA",
     "bench": "time jitir beside other Python IR frameworks",
 }
