@@ -20,6 +20,7 @@ from jitir.values.ranges import compared
 
 MAX_CONDITIONS = 16
 _MAX_PACKED_LANES = 32
+_WITHOUT_ONE = {Op.LT: Op.LE, Op.GE: Op.GT, Op.LE: Op.LT, Op.GT: Op.GE}  # `a < b + 1` is `a <= b`, and so on.
 
 
 class Cond(NamedTuple):
@@ -195,6 +196,8 @@ class Conditions:
         if not isinstance(formula, tuple):
             return self.within(Sum(formula[0].poly), *formula[0][1:])
         kind, *operands = formula
+        if kind == "not" and operands[0][0] == "not":
+            return self._lowered(operands[0][1])
         parts = [self._lowered(operand) for operand in operands]
         if kind == "and":
             return reduce(self.conjoined, parts, ALWAYS)
@@ -269,6 +272,8 @@ class Conditions:
         if left.poly.terms and all(coefficient < 0 for _, coefficient in left.poly.terms):
             op = {Op.GE: Op.LE, Op.LT: Op.GT}.get(op, op)
             left, right = self.polys.scale(left, -1), self.polys.scale(right, -1)
+        if right.poly.terms and right.const == (1 if op in (Op.LT, Op.GE) else -1) and op is not Op.EQ:
+            op, right = _WITHOUT_ONE[op], Sum(right.poly)
         a, b = writer.write_exact(left, lanes), writer.write_exact(right, lanes)
         if min(left.range.lo, right.range.lo) < 0 and any(e.type.bits >= 32 and not e.type.signed for e in (a, b)):
             common = (s64 if max(a.type.bits, b.type.bits) == 64 else s32).x(lanes)

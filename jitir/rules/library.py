@@ -9,8 +9,9 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator
 
-from jitir.ir.expr import FALSE, TRUE, ZERO, Expr
+from jitir.ir.expr import FALSE, TRUE, ZERO, Cast, Expr
 from jitir.ir.make import div_up, maximum, minimum, select
+from jitir.ir.types import s32
 from jitir.rules.rule import Rule, any_ints, any_masks, const_ints, is_pow2, no_wrap
 
 _Operator = Callable[[Expr, Expr], Expr]
@@ -45,6 +46,7 @@ def _division() -> Iterator[Rule]:
     yield Rule("mod-of-scaled-mod", inner, unreduced, (d % e).eq(0) & (c % (d / e)).eq(0) & no_wrap)
     yield Rule("mod-of-same-mod", (x % y * z + w) % y, (x * z + w) % y, no_wrap)
     yield Rule("mod-of-div-of-mod", (x % c / e + y) % d, (x / e + y) % d, (e > 0) & _divides(d * e, c) & no_wrap)
+    yield Rule("div-of-mod", x % c / d, x / d % (c / d), (c > 0) & _divides(d, c) & no_wrap)
     yield Rule("div-up-as-div", div_up(x, y), (x + y - 1) / y, (y > 0) & no_wrap)
 
 
@@ -60,8 +62,12 @@ def _rejoining() -> Iterator[Rule]:
     joined = (x * d + y % d) % (c * d) * f + z
     yield Rule("join-digits", x % c * e + y % d * f + z, joined, (c > 0) & (d > 0) & e.eq(d * f) & no_wrap)
     yield Rule("div-difference", x / c * d + y / c * e + z, (y % c + x - y) / c * d + z, d.eq(-e) & no_wrap)
+    yield Rule("div-absorbs-constant", x / c * e + d + y, (x + d / e * c) / c * e + y, (d % e).eq(0) & no_wrap)
     yield Rule("other-half", (x + 1) / 2 * c + y, (x - x / 2) * c + y, no_wrap)
+    yield Rule("half-rounded-up", (x + 1) / 2 * c + y, (x / 2 + x % 2) * c + y, no_wrap)
     yield Rule("other-parity", (x + 1) % 2 * c + y, (1 - x % 2) * c + y, no_wrap)
+    yield Rule("div-reflects", x / c * d + y, y - (c - 1 - x) / c * d, (c > 0) & (d < 0) & no_wrap)
+    yield Rule("mod-reflects", x % c * d + y, (c - 1 - (-1 - x) % c) * d + y, (c > 0) & (d < 0) & no_wrap)
 
 
 def _extremum(name: str, pick: _Operator, other: _Operator, wins: _Operator) -> Iterator[Rule]:
@@ -109,6 +115,7 @@ def _selects() -> Iterator[Rule]:
     for first, inner, holds in (("", select(b, x, y), b), ("-not", select(b, y, x), ~b)):
         yield Rule(f"select-joins-first{first}", select(a, inner, y), select(a & holds, x, y))
         yield Rule(f"select-joins-second{first}", select(a, y, inner), select(~a & holds, x, y))
+    yield Rule("mask-as-select", Cast(s32, a) * x + y, select(a, x + y, y), types=[s32])
     yield Rule("select-of-masks", select(a, b, m), (a & b) | (~a & m))
 
 
@@ -128,6 +135,8 @@ def _compares() -> Iterator[Rule]:
     for name, test in (("less", tests["less"]), ("equal", Expr.eq), ("unequal", Expr.ne)):
         cases = (a & test(x * c + z, ZERO)) | (~a & test(y * c + z, ZERO))
         yield Rule(f"{name}-of-select", test(select(a, x, y) * c + z, ZERO), cases)
+        cases = (a & test(c + z, ZERO)) | (~a & test(z, ZERO))
+        yield Rule(f"{name}-of-mask", test(Cast(s32, a) * c + z, ZERO), cases, types=[s32])
         by_mod = test((x - x % c) * (d / c) + y, ZERO)
         yield Rule(f"{name}-of-multiple", test(x / c * d + y, ZERO), by_mod, _divides(c, d) & no_wrap)
     yield Rule("less-in-units", x * c + y < 0, x + y / c < 0, (c > 0) & no_wrap)
@@ -149,6 +158,7 @@ def _bits() -> Iterator[Rule]:
         yield Rule(f"{name}-of-complements", op(~x, ~y), ~other(x, y))
     for name, op in (("and", operator.and_), ("or", operator.or_), ("xor", operator.xor)):
         yield Rule(f"{name}-constants", op(op(x, c), d), op(x, op(c, d)))
+    yield Rule("shift-drops-mask", (x & c) >> d, x >> d, (c >> d).eq(-1) & (d < 32))
     yield Rule("or-all-ones", x | -1, -1)
     yield Rule("xor-cancels", x ^ (x ^ y), y)
     yield Rule("xor-distributes", (x & y) ^ (x & z), x & (y ^ z))

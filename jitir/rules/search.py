@@ -21,14 +21,14 @@ from jitir.ir.order import postorder
 from jitir.ir.types import ptr
 from jitir.rules.deciding import Decider
 from jitir.rules.matching import Matcher
-from jitir.rules.rule import Rule, is_ring
+from jitir.rules.rule import Rule, is_ring, wants_const, wildcards_in
 from jitir.rules.terms import TermMatcher
 from jitir.values.ranges import rounds_down_everywhere
 
 _MAX_DEPTH, _MAX_WEIGHT = 14, 400  # Of an expression that rules are tried on.
 _MAX_NESTING = 3  # Of results within results.
 _TRIES = 400  # Results for one expression.
-_ROUNDING, _FORBIDDEN = 2, 1000  # The weight of a division whose dividend may be negative.
+_FORBIDDEN = 1000  # The weight of a division that the target may round another way.
 
 
 class Best(NamedTuple):
@@ -36,12 +36,17 @@ class Best(NamedTuple):
     rules: tuple[str, ...] = ()  # Those that led to it.
 
 
+def _size(node: Expr) -> tuple[int, int]:
+    """The operators of a pattern: those other than sums and products, and all. Constants will be folded."""
+    if all(map(wants_const, wildcards_in(node))):
+        return 0, 0
+    others, total = map(sum, zip((0, 0), *map(_size, node.children)))
+    return (others + (not is_ring(node)), total + 1) if node.children else (0, 0)
+
+
 @cache
 def _shrinks(rule: Rule) -> bool:
-    def operators(node: Expr) -> int:
-        return sum(map(operators, node.children), bool(node.children))
-
-    return operators(rule.result) < operators(rule.pattern)
+    return _size(rule.result) < _size(rule.pattern)
 
 
 class Search:
@@ -52,6 +57,7 @@ class Search:
         self.matcher, self._data_matcher = TermMatcher([*extra, *rules], algebra), Matcher(extra, algebra)
         self._best: dict[tuple[Expr, int, bool], Best] = {}
         self._weights: dict[Expr, float] = {}
+        self._rounded: set[Expr] = set()  # They divide what may be negative, which takes extra work on any target.
         self._tries = 0
 
     def may_apply(self, value: Value | Expr) -> bool:
@@ -86,10 +92,13 @@ class Search:
         if not node.children:
             return 0
         own = self.algebra.costs.own(node) + (1 / 8 if isinstance(node, Cast | Shuffle) else 1)
+        if not self._rounded.isdisjoint(node.children):
+            self._rounded.add(node)
         if node.__class__ is Binary and node.op in (Op.DIV, Op.MOD) and node.type.is_int:
             operands = [self.algebra.ranges.as_type(operand, node.type) for operand in node.children]
             if not rounds_down_everywhere(*operands):
-                own += _ROUNDING if self.matcher.rounds_down(node) else _FORBIDDEN
+                self._rounded.add(node)
+                own += 1 / 2 if self.matcher.rounds_down(node) else _FORBIDDEN
         return own
 
     def _search(self, node: Expr, nesting: int) -> Best:
@@ -101,18 +110,23 @@ class Search:
             return known
         self._best[key] = Best(node)  # A result may contain the node that it came from.
         best = self._with_best_operands(node, nesting)
-        if best.expr.type is not ptr:
-            self._best.setdefault((best.expr, scope, nesting > 0), Best(best.expr))
-            limit = self.weight(best.expr)
-            if better := next(
-                (each for each in self._others(best.expr, nesting) if self.weight(each[0]) < limit), None
-            ):
-                self._best.pop((better.expr, scope, nesting > 0), None)
-                last = self._search(better.expr, nesting)
-                self._best[best.expr, scope, nesting > 0] = last = Best(last.expr, better.rules + last.rules)
-                best = Best(last.expr, best.rules + last.rules)
+        if best.expr is not node:
+            best = self._then(best, nesting)
+        elif node.type is not ptr:
+            better = next((other for other in self._others(node, nesting) if self._is_better(other.expr, node)), None)
+            best = self._then(better, nesting) if better else best
         self._best[key] = best
         return best
+
+    def _then(self, step: Best, nesting: int) -> Best:
+        last = self._search(step.expr, nesting)
+        return Best(last.expr, step.rules + last.rules)
+
+    def _is_better(self, new: Expr, old: Expr) -> bool:
+        gain = self.weight(old) - self.weight(new)
+        if not gain and getattr(old, "op", None) in (Op.EQ, Op.NE):  # A bound can be merged with others.
+            return getattr(new, "op", None) in (Op.LT, Op.LE, Op.GT, Op.GE)
+        return gain > 0 and (new not in self._rounded or old in self._rounded)
 
     def _others(self, node: Expr, nesting: int) -> Iterator[Best]:
         """Expressions with the same value."""
@@ -149,8 +163,14 @@ class Search:
             return _rebuilt(node, [self._where(b.expr, node.op is Op.AND, node.a, nesting), b])
         # A sum is matched as a whole, so its inner nodes need no search of their own.
         in_sum = is_ring(node) and not self.algebra.data.is_data(node)
-        steps = [self._with_best_operands if in_sum and is_ring(child) else self._search for child in node.children]
+        in_sum = in_sum and (node.op is not Op.MUL or node.a.is_const or node.b.is_const)
+        steps = [self._part_of_sum if in_sum and is_ring(child) else self._search for child in node.children]
         return _rebuilt(node, [step(child, nesting) for step, child in zip(steps, node.children)])
+
+    def _part_of_sum(self, node: Expr, nesting: int) -> Best:
+        best = self._with_best_operands(node, nesting)
+        normal = best.expr if nesting else self.algebra.write(self.algebra.lift(best.expr), node.type)
+        return Best(normal, best.rules) if self.weight(normal) < self.weight(best.expr) else best
 
     def _where(self, cond: Expr, truth: bool, node: Expr, nesting: int) -> Best:
         """The best form of a node that matters only where the condition has that truth.

@@ -165,8 +165,7 @@ class TermMatcher(Matcher):
             const = sum(c // by for monomial, c in multiples if not monomial.atoms)
             terms = [(monomial, rounded(c)) for monomial, c in multiples if monomial.atoms]  # type: ignore[no-untyped-call]
             quotients.append(Sum(polys.of_terms(terms), const))
-        useful = [q for q in dict.fromkeys(quotients) if not q.is_const or is_last or (q.const and lead.atoms)]
-        return useful
+        return [each for each in dict.fromkeys(quotients) if not each.is_const or each.const or is_last]
 
 
 def _fit(type_: Type, *values: Any) -> bool:

@@ -44,14 +44,14 @@ def random_expression(seed: int) -> tuple[Expr, Inputs]:
     made: list[Expr] = []
 
     def integer(depth: int) -> Expr:
-        if (earlier := [each for each in made if each.depth <= depth + 1]) and rng.random() < 0.3:
-            return rng.choice(earlier)
+        if (earlier := [each for each in made if each.depth <= depth + 1]) and rng.random() < 0.25:
+            return rng.choice(earlier[len(earlier) // 2 :])
         made.append(operation_of(depth) if depth > 0 else rng.choice(list(inputs)))
         return made[-1]
 
     def operand(depth: int) -> Expr:
         number = rng.choice([*scales, 0, 1, base - 1, -1, -base])
-        return Imm(number) if rng.random() < 0.3 else integer(rng.randint(0, max(depth, 0)))
+        return Imm(number) if rng.random() < 0.25 else integer(rng.randint(depth // 2, depth))
 
     def test(depth: int) -> Expr:
         return Binary(rng.choice(_TESTS), integer(depth - 1), operand(depth - 1))
