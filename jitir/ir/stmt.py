@@ -6,7 +6,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import attrs
 
@@ -69,14 +69,17 @@ class Stmt:
         """The keywords that give a new statement this one's place in the source, and its tags."""
         return {"loc": self.loc, "tags": self.tags}
 
-    @property
-    def blocks(self) -> tuple[Seq, ...]:
-        return ()
+    if TYPE_CHECKING:
 
-    @property
-    def binds(self) -> Symbol | None:
-        """The symbol that this statement defines."""
-        return None
+        @property
+        def blocks(self) -> tuple[Seq, ...]: ...
+
+        @property
+        def binds(self) -> Symbol | None:
+            """The symbol that this statement defines."""
+
+    else:  # Every walk reads these, and a constant is quicker than a property.
+        blocks, binds = (), None
 
     @property
     def writes(self) -> tuple[Buffer, ...]:
