@@ -27,3 +27,11 @@ def require(name):
 def runner(program, backend):
     require(backend)
     return functools.partial(jitir.run, program) if backend == "interpreter" else jitir.compile(program, backend)
+
+
+def on_sub_groups(program, lanes=16):
+    require("opencl")
+    try:
+        return jitir.compile(program, "opencl", lanes=lanes)
+    except jitir.UsageError as error:
+        pytest.skip(str(error))

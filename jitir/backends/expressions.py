@@ -12,6 +12,7 @@ from jitir.backends.operators import (
     ATOM,
     LANE,
     PREFIX,
+    SUM,
     Code,
     Operators,
     c_cast,
@@ -31,6 +32,25 @@ from jitir.ir.order import postorder
 from jitir.ir.types import Type, ptr, s32, s64, u8
 
 _LONGEST = 160  # Characters. A longer operand gets a variable, which also bounds how deep parentheses nest.
+_MOST_LISTED = 16  # Lanes. A longer shuffle gets a formula if it has one, since a list is slow to compile.
+
+
+def _from_fields(indices: Sequence[int]) -> Code | None:
+    """The index of lane `l` as a sum of fields of its bits, as in a row or a column of a tile."""
+    if len(indices) <= _MOST_LISTED:
+        return None
+    fields: list[list[int]] = []  # The lowest bit, the number of bits, and what the lowest adds.
+    for bit in range((len(indices) - 1).bit_length()):
+        step = indices[1 << bit] - indices[0]
+        if fields and step == fields[-1][2] << fields[-1][1]:
+            fields[-1][1] += 1
+        else:
+            fields.append([bit, 1, step])
+    for at, index in enumerate(indices):
+        if index != indices[0] + sum((at >> low) % (1 << count) * step for low, count, step in fields):
+            return None
+    terms = [f"(l >> {low} & {(1 << count) - 1})" + f" * {step}" * (step != 1) for low, count, step in fields if step]
+    return Code(" + ".join([*terms, str(indices[0])]).replace(" >> 0", "").removesuffix(" + 0"), SUM)
 
 
 class Place:
@@ -163,6 +183,8 @@ class Expressions:
         type_, operators = node.type, self.operators
         if len(node.parts) == 1 and (step := spacing(node.indices)) is not None:
             return operands[0].at(plus_lanes(number(node.indices[0]), step) if step else node.indices[0])
+        if len(node.parts) == 1 and (index := _from_fields(node.indices)) is not None:
+            return self.settled(node.a, operands[0]).at(index)
         if type_.elem is s32 and all(isinstance(part, Imm) for part in node.parts):
             lanes: list[Any] = [part for part, _ in node.sources()]
             step = spacing([imm.bits for imm in lanes])

@@ -37,8 +37,8 @@ _FUNCTIONS = {
     "min": "$T $NAME($T a, $T b) { return a < b ? a : b; }",
     "max": "$T $NAME($T a, $T b) { return a > b ? a : b; }",
     # Of two zeros, the one with a bit set is -0.0, which is the smaller.
-    "min_number": "$T $NAME($T a, $T b) { return a < b || b != b || (a == b && bits_of_$T(a)) ? a : b; }",
-    "max_number": "$T $NAME($T a, $T b) { return a > b || b != b || (a == b && bits_of_$T(b)) ? a : b; }",
+    "min_number": "$T $NAME($T a, $T b) { return (a < b) | (b != b) | ((a == b) & !!bits_of_$T(a)) ? a : b; }",
+    "max_number": "$T $NAME($T a, $T b) { return (a > b) | (b != b) | ((a == b) & !!bits_of_$T(b)) ? a : b; }",
     # A divisor of zero is an error in the kernel, but must not bring the process down.
     "div": "$T $NAME($T a, $T b) { return b ? a / b : 0; }",
     "mod": "$T $NAME($T a, $T b) { return b ? a % b : 0; }",
@@ -101,6 +101,8 @@ def _ptx(result: str, instruction: str, *operands: str) -> tuple[str, str]:
 
 
 _HOST_HALVES, _HOST_HALF = "defined(__F16C__) && defined(__FLT16_MAX__)", "union { _Float16 value; u16 bits; } both;"
+# Another vendor's half may flush denormals.
+_INTEL_HALVES = "defined(cl_khr_fp16) && defined(cl_intel_subgroups)\n#pragma OPENCL EXTENSION cl_khr_fp16 : enable"
 # The hardware's own instruction for a function of f32, and the condition under which the compiler has it.
 _NATIVE = {
     ("cuda", "unpack_f16"): _ptx("f32", "cvt.f32.f16", '"h"(x)'),
@@ -108,8 +110,8 @@ _NATIVE = {
     ("cuda", "pack_bf16"): _ptx("u16", "cvt.rn.bf16.f32", '"f"(x)'),
     ("cuda", "min_number"): _ptx("f32", "min.f32", '"f"(a)', '"f"(b)'),
     ("cuda", "max_number"): _ptx("f32", "max.f32", '"f"(a)', '"f"(b)'),
-    ("opencl", "unpack_f16"): ("defined(cl_khr_fp16)", "return vload_half(0, (const half *)&x);"),
-    ("opencl", "pack_f16"): ("defined(cl_khr_fp16)", "u16 y;\n  vstore_half_rte(x, 0, (half *)&y);\n  return y;"),
+    ("opencl", "unpack_f16"): (_INTEL_HALVES, "return as_half(x);"),
+    ("opencl", "pack_f16"): (_INTEL_HALVES, "return as_ushort((half)x);"),
     ("c", "unpack_f16"): (_HOST_HALVES, f"{_HOST_HALF}\n  both.bits = x;\n  return both.value;"),
     ("c", "pack_f16"): (_HOST_HALVES, f"{_HOST_HALF}\n  both.value = x;\n  return both.bits;"),
 }

@@ -110,15 +110,18 @@ class Builder:
         return var
 
     @located
-    def buffer(self, name: str, type: Type, shape: Extents, strides: Extents | None = None, align: int = 1) -> Tensor:
-        """An array that the caller passes, dense and row-major by default. An extent of None may be anything."""
+    def buffer(self, name: str, type: Type, shape: Extents, strides: Extents | None = None, align: int = 1, restrict: bool = False) -> Tensor:
+        """An array that the caller passes, dense and row-major by default. An extent of None may be anything.
+
+        `restrict` promises that it shares no byte with another argument, if either is written.
+        """
         if not isinstance(type, Type) or not isinstance(shape, Sequence):
             raise IRTypeError(f"{name} needs a type and a shape, as in (jitir.f32, [rows, 8]); got {type!r}, {shape!r}")
         check_extents(name, shape, strides)
         buffer = Buffer(name, 0, Space.GLOBAL, in_memory(type), len(shape))
         sizes = _or_dims(buffer, "size", shape)
         strides = row_major(sizes) if strides is None else strides
-        self._declare(Param(buffer, None, python_integer(align, "an alignment"), shape, strides))
+        self._declare(Param(buffer, None, python_integer(align, "an alignment"), shape, strides, restrict=restrict))
         is_wide = self._widen and self._last_offset(buffer) * type.size > s32.hi
         return Tensor(self._blocks, buffer, type, sizes, _or_dims(buffer, "stride", strides), is_wide)
 

@@ -22,7 +22,7 @@ from jitir.backends.lanes.matrix import MMA, MatrixUnit, load_matrices, matrix_r
 from jitir.backends.lanes.moves import Lanes, converted, distinct, picked
 from jitir.backends.lanes.normalize import Undistributable, is_reduction, normalized
 from jitir.backends.lanes.ordering import with_accesses_ordered
-from jitir.backends.lanes.primitives import wide_move
+from jitir.backends.lanes.primitives import block_load, wide_move
 from jitir.backends.lanes.values import Values, is_product, matrix_shape
 from jitir.backends.layout import WIDEST, Layout, data_of, place_of
 from jitir.backends.support import held_as
@@ -47,9 +47,9 @@ def _data(send: Send) -> Load:
 
 
 class _Distributor:
-    def __init__(self, kernel: Kernel, width: int, unit: MatrixUnit | None, exact: bool) -> None:
+    def __init__(self, kernel: Kernel, dialect: str, width: int, unit: MatrixUnit | None, exact: bool) -> None:
         self.kernel, items = normalized(kernel)
-        self.width, self.unit, self.alignments = width, unit, Layout(self.kernel)
+        self.dialect, self.width, self.unit, self.alignments = dialect, width, unit, Layout(self.kernel)
         self.vectors, self.layouts = Vectors(self.alignments.ranges), LayoutChooser(width)
         self.lanes = Lanes(Var("lane"), width)
         self.values = Values(self.lanes, self.layouts, self.vectors, None if exact else unit)
@@ -114,7 +114,7 @@ class _Distributor:
     def _is_wide(self, send: Send, runs: Table) -> bool:
         """Whether one aligned access can move each of these runs of elements."""
         size, vectors = _data(send).type.elem.size, self.vectors
-        total = size * runs.shape[1]
+        total = min(size * runs.shape[1], WIDEST)
         if self.alignments.multiple(send.memory) % total or not vectors.steps_by(send.address, runs, size):
             return False
         return vectors.starts_on(send.address, runs, total) and vectors.is_even(send.mask, runs)
@@ -212,8 +212,13 @@ class _Distributor:
                 return load_matrices(memory, data, self._offsets(send, rows[:, :, 0]), is_transposed)
         is_owned_whole = message.op == "load" or (np.repeat(owners[::run], run, axis=0) == owners).all()
         run = run if run * size >= 4 and is_owned_whole else 1
+        if self.dialect == "opencl" and message.op == "load" and send.mask is None and run * size in (2, 4):
+            blocks = table.reshape(-1, run, self.width).transpose(0, 2, 1).reshape(-1, run * self.width)
+            if self._is_wide(send, blocks):
+                firsts = np.repeat(blocks[:, :1], self.width, axis=1)
+                return block_load(memory, data, self._offsets(send, firsts), run * size, self.kernel.target.compiler == "igc")
         offsets, mask = self._offsets(send, table[::run]), self._mask(send, table[::run], owners[::run])
-        is_predicated = message.fills and mask is not None and size >= 4 and self._is_wide(send, table.reshape(-1, 1))
+        is_predicated = self.dialect == "cuda" and message.fills and mask is not None and size >= 4 and self._is_wide(send, table.reshape(-1, 1))
         if run > 1 or is_predicated:
             return wide_move(message.op == "load", memory, data, offsets, mask, run * size)
         return Send(lanes_message(message.op, place.type, message.fills), memory, offsets, data, mask)
@@ -238,6 +243,6 @@ class _Distributor:
         return [*stmts, For(slot, 0, order.slots, 1, For(turn, 0, min(self.width, layout.elements), 1, store))]
 
 
-def distributed(kernel: Kernel, width: int, unit: MatrixUnit | None, exact: bool) -> Kernel:
+def distributed(kernel: Kernel, dialect: str, width: int, unit: MatrixUnit | None, exact: bool) -> Kernel:
     """Contractions get the layouts of the unit, and unless they must be `exact` its instruction too."""
-    return with_accesses_ordered(_Distributor(kernel, width, unit, exact).run(), width)
+    return with_accesses_ordered(_Distributor(kernel, dialect, width, unit, exact).run(), width)

@@ -72,4 +72,4 @@ class Mapping:
         remark = f"Each {width} GPU threads are the lanes of one thread of the kernel."
         if has_product and exact:
             remark += f" Its contractions do not use the matrix unit, which needs exact=False and {matrix_width} lanes."
-        return distributed(kernel, width, units.get(width), exact), width, remark
+        return distributed(kernel, dialect, width, units.get(width), exact), width, remark

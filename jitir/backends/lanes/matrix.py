@@ -63,13 +63,19 @@ static __device__ inline void matrix_step_{type_}(f32 *c, const u32 *a, const u3
 #endif""")
 
 
-def _define_dpas(a_type: str) -> Callable[[CallSite, str], None]:
+def _define_dpas(a_type: str, a_words: int) -> Callable[[CallSite, str], None]:
     def define(site: CallSite, type_: str) -> None:
         builtin = f"intel_sub_group_{type_}_{type_}_matrix_mad_k16"
         site.define(f"float8 __attribute__((overloadable)) {builtin}({a_type}8 a, int8 b, float8 c);")
-        a = "as_short8(vload4(0, a))" if a_type == "short" else "as_int8(vload8(0, a))"
+        # With vload, IGC leaves the arrays in memory.
+        a, b, c = (", ".join(f"{name}[{at}]" for at in range(count)) for name, count in zip("abc", (a_words, 8, 8)))
+        results = " ".join(f"c[{at}] = sum.s{at};" for at in range(8))
         site.define_function(f"""void matrix_step_{type_}(f32 *c, const u32 *a, const u32 *b) {{
-  vstore8({builtin}({a}, as_int8(vload8(0, b)), vload8(0, c)), 0, c);
+  const float8 sum = {builtin}(
+      as_{a_type}8((uint{a_words})({a})),
+      as_int8((uint8)({b})),
+      (float8)({c}));
+  {results}
 }}""")
 
     return define
@@ -80,7 +86,7 @@ MMA = MatrixUnit(
 )
 DPAS = {
     8: MatrixUnit(
-        8, 8, 8, 16, ("k1 k2 k3 | k0 m0 m1 m2", "n0 n1 n2 | k0 k1 k2 k3", "n0 n1 n2 | m0 m1 m2"), _define_dpas("int")
+        8, 8, 8, 16, ("k1 k2 k3 | k0 m0 m1 m2", "n0 n1 n2 | k0 k1 k2 k3", "n0 n1 n2 | m0 m1 m2"), _define_dpas("int", 8)
     ),
     16: MatrixUnit(
         16,
@@ -88,7 +94,7 @@ DPAS = {
         16,
         16,
         ("k0 k1 k2 k3 | m0 m1 m2", "n0 n1 n2 n3 | k0 k1 k2 k3", "n0 n1 n2 n3 | m0 m1 m2"),
-        _define_dpas("short"),
+        _define_dpas("short", 4),
     ),
 }
 _UNITS = {unit.width: unit for unit in (MMA, *DPAS.values())}

@@ -95,6 +95,29 @@ def _move_code(site: CallSite, is_load: bool) -> str:
     return each_slot(offsets.type.lanes, statement.replace("if (true) ", ""))
 
 
+def _block_load_code(site: CallSite) -> str:
+    memory, _, offsets, size, is_intel_gpu = list[Any](site.operands)
+    space, type_, is_short = buffer_of(memory).space, f"u{8 * size.bits}", size.bits == 2
+    name, pointer = f"block_load_{type_}_{space.value}{is_intel_gpu.bits}", site._support.dialect.pointer(type_, space)
+    builtin, extensions = "intel_sub_group_block_read" + "_us" * is_short, ["subgroups" + "_short" * is_short]
+    if space is Space.SLM and is_intel_gpu.bits:  # ocloc has this form, and does not announce it.
+        site.define(f"{type_} __attribute__((overloadable)) {builtin}(const {pointer}first);")
+    elif space is Space.SLM:
+        extensions.append("subgroup_local_block_io")
+    site.define_function(f"""{type_} {name}({pointer}first) {{
+#if {" && ".join(f"defined(cl_intel_{each})" for each in extensions)}
+  return {builtin}(first);
+#else
+  return first[get_sub_group_local_id()];
+#endif
+}}""")
+    load, count = f"{name}(({pointer})({site.args[0]} + {_slot(site, 2)}))", offsets.type.lanes
+    if is_short and count % 2 == 0:  # Packed at once, a pair takes one register.
+        pair = ", ".join(load.replace("@", at) for at in ("2 * @", "2 * @ + 1"))
+        return each_slot(count // 2, f"*((u32 *){site.args[1]} + @) = as_uint((ushort2)({pair}));")
+    return each_slot(count, f"*(({type_} *){site.args[1]} + @) = {load};")
+
+
 def _bf16_step_expression(site: CallSite) -> str:
     return multiply_add(site, bf16, f"flushed_f32({site.args[0]})", *map(str, site.args[1:]))
 
@@ -107,6 +130,7 @@ _BF16_STEP = declare(
 )
 _SYNC = declare(Intrinsic("jitir.lanes.sync", (), code=_sync_code))
 _LOAD = declare(Intrinsic("jitir.lanes.load", (1,), code=lambda site: _move_code(site, True)))
+_BLOCK_LOAD = declare(Intrinsic("jitir.lanes.block_load", (1,), code=_block_load_code))
 _STORE = declare(Intrinsic("jitir.lanes.store", (0,), code=lambda site: _move_code(site, False)))
 
 
@@ -131,6 +155,11 @@ def bf16_step(acc: Expr, x: Expr, y: Expr) -> Expr:
 def sync(width: int) -> Call:
     """Orders the lanes' accesses before it with those after it."""
     return Call(_SYNC.name, [width])
+
+
+def block_load(memory: Buffer, data: Expr, offsets: Expr, size: int, is_intel_gpu: bool) -> Call:
+    """From each offset, which all lanes share, the lanes take `size` bytes in turn. Only OpenCL has it."""
+    return Call(_BLOCK_LOAD.name, [memory, data, offsets, size, int(is_intel_gpu)])
 
 
 def wide_move(is_load: bool, memory: Buffer, data: Expr, offsets: Expr, mask: Expr | None, size: int) -> Call:

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import operator
 import threading
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -105,7 +106,8 @@ def opencl_launcher(
     cl, queue, kernel = _pyopencl(), open_queue(), signature.kernel
     language = ["-cl-std=CL3.0"] * (parameters.entry.lanes > 1)  # Sub-groups came after the default, 1.2.
     try:
-        program = cl.Program(queue.context, source).build(
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):  # Intel's log is never empty.
+            program = cl.Program(queue.context, source).build(
             ["-w", *language, *float_options(kernel, queue.device, exact), *options]
         )
         function = cl.Kernel(program, entry_name(kernel))
