@@ -25,6 +25,7 @@ _FACTORED_TERMS = (4, 6)  # As many as a product of two short sums has. Factorin
 _NIBBLE = 16
 _PACKED = 3  # The instructions of a constant vector whose lanes fit an immediate.
 _COARSE_STEPS = 4
+_SHARED_BASE = 2  # If more vectors than this have one scalar part, that is best added to the pointer once.
 _SHORT = 1 << 15
 _ADD, _SUB, _MUL = Op.ADD, Op.SUB, Op.MUL  # A member of an enum is slow to look up.
 
@@ -129,7 +130,7 @@ class SumWriter:
         return expr
 
     def _fresh(self, value: Sum, bits: int) -> Expr:
-        poly, const = value = self._without_remainders(value) if bits == 32 else value
+        poly, const = value = self.polys.reduced(self.without_remainders(value), s32) if bits == 32 else value
         if not poly.number:  # Every term was a multiple of 2**bits.
             return Imm(const)
         if bits == 64 and fits_32_bits(value.range) and all(map(_is_narrow, poly.terms)):
@@ -147,7 +148,7 @@ class SumWriter:
             return whole if other is None else min(whole, other, key=self.hoisted_cost)
         return self._chain(poly.terms, const, 32, 1) if bits == 32 else self._wide(poly.terms, const)
 
-    def _without_remainders(self, value: Sum) -> Sum:
+    def without_remainders(self, value: Sum) -> Sum:
         """`x / 4 * 64 + x % 4` is `x / 4 * 60 + x`, which has as many terms and no remainder."""
         polys, terms = self.polys, value.poly.terms
         for monomial, by in terms:
@@ -162,7 +163,7 @@ class SumWriter:
                 new = polys.combined([(value, 1), *parts], 0)
                 was_short = is_short(value.poly.largest)
                 if new and len(new.poly.terms) <= len(terms) and is_short(new.poly.largest) >= was_short:
-                    return self._without_remainders(polys.reduced(new, s32))
+                    return self.without_remainders(new)
         return value
 
     def _is_one_step(self, value: Sum, bits: int) -> bool:
@@ -241,6 +242,8 @@ class SumWriter:
         scalar = Sum(self.polys.of_terms(narrow), value.const)
         values = Sum(self.polys.of_terms(narrow, poly.ramp), value.const).range
         if not (poly.ramp and wide.number and narrow and wide.lanes == scalar.lanes == 1 and fits_32_bits(values)):
+            return None
+        if min(self._popularity[term] for term in narrow) > _SHARED_BASE:
             return None
         least = min(poly.ramp)
         start = broadcast(self.write(scalar.shifted(least), u32 if values.lo >= 0 else s32), poly.lanes)

@@ -20,18 +20,20 @@ from math import inf
 import attrs
 
 from jitir.algebra.canonical import Algebra
+from jitir.algebra.polynomials import Poly
 from jitir.analysis.measure import Measured
 from jitir.analysis.nesting import AllocNesting
 from jitir.analysis.outline import Outline
 from jitir.analysis.registers import nested_ends, pressure, scopes
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Send
+from jitir.ir.types import Type
 from jitir.passes.base import Context, define_pass
 from jitir.passes.budget import Budget, Candidate
 from jitir.passes.headers.chains import Chains
 from jitir.passes.headers.kept import Option, header_bytes, span_of
 from jitir.passes.headers.pairs import Pairer
-from jitir.passes.headers.requests import requests_of
+from jitir.passes.headers.requests import Request, requests_of
 from jitir.passes.headers.stalls import sends_in_flight
 from jitir.passes.headers.streams import Streams
 from jitir.passes.headers.writer import HeaderWriter, Layout
@@ -147,7 +149,7 @@ class HeaderPlan:
                     break
 
     def _outlive(self, layout: Layout, budget: Budget) -> None:
-        """Where registers are to spare, a 2D header may outlive its sends, for others to start from."""
+        """Where registers are to spare, a header may outlive its sends, for others to start from."""
         kept = {update.send: header for header in layout.names for update in header.updates}
         starts = [
             send
@@ -159,6 +161,16 @@ class HeaderPlan:
             last = len(self.outline.places) - 1
             if budget.take(Candidate("keep", f"header {send.at}", 0, self._own[send] + _SPARE, 0, last)):
                 layout.outliving[send] = last
+        firsts: dict[tuple[Poly, Type], Request] = {}
+        ends: dict[Request, int] = {}
+        for send in self._own:
+            for field, value in () if send.send.message.is_2d else zip(send.fields, send.values):
+                first = firsts.setdefault((value.poly, field.type), send)
+                if first is not send and first not in kept and first.block is self.outline.root:
+                    ends[first] = span_of(send, send)[1]
+        for send, end in ends.items():
+            if budget.take(Candidate("keep", f"header {send.at}", 0, self._own[send] + _SPARE, send.at, end)):
+                layout.outliving[send] = end
 
     def before_lowering(self, lets: Sequence[Candidate], lowered: Outline) -> list[Candidate]:
         """Lets of a lowered kernel, each with the statements here that it spans. Both have the same sends."""

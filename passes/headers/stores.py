@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jitir.algebra.canonical import Algebra
+from jitir.algebra.conditions import Mask
 from jitir.algebra.polynomials import Poly, Sum, signed
 from jitir.analysis.outline import Block, Place
 from jitir.ir.expr import LOADS, Binary, Buffer, Expr, Imm, Load, Ternary, cast
@@ -57,6 +58,7 @@ class HeaderBuffer:
         self.cleared_in: Block | None = None
         self.has_gaps = False  # It was started with only some of its fields.
         self.is_paired = False
+        self.guard: Mask | None = None  # If all of its sends have this guard, `values` hold only where it does.
 
     def load(self, type_: Type, offset: int, point: Point) -> Expr:
         return Load(type_, self.storage.use(point.place), self.start + offset)
@@ -71,6 +73,7 @@ class HeaderBuffer:
 class HeaderStores:
     def __init__(self, algebra: Algebra) -> None:
         self.algebra = algebra
+        self.guards: list[Mask | None] = []  # Those that the stores being written may rely on.
         self._holders: dict[tuple[Poly, Type], dict[tuple[HeaderBuffer, int], None]] = {}
 
     def assume(self, header: HeaderBuffer, values: Values) -> None:
@@ -89,13 +92,24 @@ class HeaderStores:
             value = header.values[at]
             if value is None or value.poly is not poly or header.end < now:
                 del holders[header, at]
-            else:
+            elif header.guard is None or header.guard in self.guards:
                 found.append((header, at, value.const))
         return found
 
     def set(self, header: HeaderBuffer, values: Values, point: Point) -> list[Stmt]:
-        stores: list[Stmt] = []
         writes = self._writes(header.fields, header.values, values)
+        if not writes:
+            return []
+        if header.guard is not None and header.guard not in self.guards and any(header.values):
+            size = header.storage.buffer.size  # The guard may have skipped all earlier stores.
+            header.storage.fill = broadcast(0, size // s32.size) if header.storage.fill is None else header.storage.fill
+        self.guards.append(header.guard)
+        stores = self._stores(header, values, writes, point)
+        self.guards.pop()
+        return stores
+
+    def _stores(self, header: HeaderBuffer, values: Values, writes: list[_Write], point: Point) -> list[Stmt]:
+        stores: list[Stmt] = []
         if len(writes) > 1:
             if header.wide:
                 whole = self._stepped(header, values, point)

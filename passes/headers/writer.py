@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from jitir.algebra.canonical import Algebra
+from jitir.algebra.conditions import Mask
 from jitir.algebra.polynomials import Poly, Sum
 from jitir.analysis.nesting import AllocNesting
 from jitir.analysis.outline import Block, Outline, Place, common_block
@@ -14,7 +15,7 @@ from jitir.analysis.scoped import ScopedMutator
 from jitir.ir.expr import Buffer, Expr, Header, Ptr, Var
 from jitir.ir.headers import with_stored_header
 from jitir.ir.make import broadcast
-from jitir.ir.stmt import Alloc, For, Loop, Send, Seq, Stmt, Store
+from jitir.ir.stmt import Alloc, For, If, Loop, Send, Seq, Stmt, Store
 from jitir.ir.types import Type, s32
 from jitir.passes.headers.kept import KeptHeader, Update, header_bytes
 from jitir.passes.headers.pairs import Pair, Pattern
@@ -111,7 +112,22 @@ class HeaderWriter(ScopedMutator):
             if each not in found:
                 found[each] = HeaderBuffer(self._storage(name, each.size), each.fields, each.end, each.wide)
             found[each].end = max(each.end, layout.outliving.get(each.updates[0].send, 0))
+            guards = {self._guard_of(update.send.block) for update in each.updates}
+            found[each].guard = guards.pop() if len(guards) == 1 and not found[each].is_paired else None
         return found
+
+    def _guard_of(self, block: Block) -> Mask | None:
+        """The condition of an arm, if it is the same wherever in the kernel it is tested."""
+        owner = block.owner
+        if owner is None or not isinstance(owner.stmt, If) or block is not owner.blocks[0]:
+            return None
+        mask = self.algebra.lift(owner.stmt.cond)
+        is_fixed = isinstance(mask, Mask) and not any(cond.poly.level or cond.poly.anchored for cond in mask)
+        return mask if is_fixed else None
+
+    def _is_own_guard(self, header: HeaderBuffer, arm: Block) -> bool:
+        """Such a guard holds for all of a header's sends or for none, so its stores are planned as if it held."""
+        return header.guard is not None and header.guard == self._guard_of(arm)
 
     def _pattern(self, pattern: Pattern) -> Storage:
         storage = self._storage("pattern", 2 * self.algebra.costs.target.grf_bytes)
@@ -287,7 +303,7 @@ class HeaderWriter(ScopedMutator):
             index = (counter.last if on_last_trip else counter.first) if counter and counter.step else None
             if counter and index:
                 value = self._at([value], counter, index)[0]
-            elif counter or not self._is_set_early(header, inner):
+            elif counter or not (self._is_own_guard(header, inner) or self._is_set_early(header, inner)):
                 return None
         return value
 
@@ -305,13 +321,18 @@ class HeaderWriter(ScopedMutator):
         """After it, a field is known if every arm leaves the same value in it."""
         for arm in place.blocks:
             for header, updates in self._inside.get(arm, {}).items():
-                if self._is_set_early(header, arm):
+                if self._is_set_early(header, arm) and not self._is_own_guard(header, arm):
                     self._set(header, updates[0].values, place)
-        at_entry = {header: list(header.values) for arm in place.blocks for header in self._inside.get(arm, ())}
+        touched = {
+            arm: [h for h in self._inside.get(arm, ()) if not self._is_own_guard(h, arm)] for arm in place.blocks
+        }
+        at_entry = {header: list(header.values) for headers in touched.values() for header in headers}
         at_exits: dict[HeaderBuffer, list[Values]] = {header: [] for header in at_entry}
         for arm in place.blocks:
+            self._stores.guards.append(self._guard_of(arm))
             self._plan(arm)
-            for header in self._inside.get(arm, ()):
+            self._stores.guards.pop()
+            for header in touched[arm]:
                 at_exits[header].append(list(header.values))
                 self._stores.assume(header, at_entry[header])
         for header, exits in at_exits.items():
