@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable
 
 from jitir.generate.random_exprs import FEATURES
@@ -17,7 +18,8 @@ def check_pass(
 ) -> None:
     """Fail, with a shrunk kernel, if a pass breaks what it declares. Several passes run in random orders.
 
-    It also fails if a pass changes no kernel at all, since nothing was tested then.
+    It also fails if a pass changes no kernel at all, since nothing was tested then, and it warns of each rule and
+    branch that never ran.
     """
     __tracebackhide__ = True
     if not passes:
@@ -32,3 +34,5 @@ def check_pass(
                 f"{step.spelling} changed none of {tally.given[step.spelling]} kernels, so nothing was tested; "
                 "give it kernels that it acts on with jitir.testing.extend"
             )
+        if untested := tally.untested(step):
+            warnings.warn("\n  ".join([f"parts of {step.spelling} were not tested", *untested]), stacklevel=2)

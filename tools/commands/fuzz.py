@@ -210,6 +210,9 @@ class _Session:
             given, changed = tally.given[name], tally.changed[name]
             idle = "  nothing was tested" if not changed else ""
             lines.append(f"{name:{width}} {given:8} {changed:8} {changed / max(given, 1):4.0%}{idle}")
+        steps = {step.spelling: step for step in self.steps if not self.args.parser}
+        untested = [f"{name} {line}" for name, step in steps.items() for line in tally.untested(step)]
+        lines += untested
         if tally.uncompared:
             lines.append(f"{tally.uncompared} changes could not be compared: the input fails on every sample")
         if tally.verdicts:
@@ -219,4 +222,6 @@ class _Session:
         lines.append(f"{tally.cases} {what} in {seconds:.1f} s, {rate:.0f} per second, seed {self.args.seed}")
         hits = sum(self.findings.values())
         lines.append(f"{count} distinct finding{'s' * (count > 1)}, in {hits} of them" if count else "no finding")
+        if untested:
+            lines[-1] += f"; {len(untested)} of the rules and branches never ran, so nothing is known of them"
         return "\n".join(lines)

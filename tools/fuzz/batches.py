@@ -5,7 +5,10 @@ from __future__ import annotations
 import itertools
 import math
 import random
+import threading
 import time
+import uuid
+from functools import lru_cache
 from importlib import import_module
 
 import attrs
@@ -14,6 +17,7 @@ from jitir.ir.kernel import Module
 from jitir.tools.fuzz.campaign import Campaign
 from jitir.tools.fuzz.cases import steps_of
 from jitir.tools.fuzz.judge import Finding, Judge, Tally
+from jitir.tools.fuzz.steering import Scout
 from jitir.tools.fuzz.texts import judge_text, mutated_text
 
 
@@ -30,18 +34,24 @@ class Batch:
     numbers: range = range(0)
     original: Module | None = None
     deadline: float = math.inf  # By the wall clock. The first case runs anyway, in case the clocks disagree.
+    run: uuid.UUID = attrs.Factory(uuid.uuid4)  # The same for all batches of one run.
 
     @property
     def campaign(self) -> Campaign:
         for name in self.imports:
             import_module(name)
-        return Campaign(
-            steps_of(self.passes), self.seed, self.size, self.features, self.options, self.original, self.judge
-        )
+        steps, scouts = steps_of(self.passes), _scouts(self.run, threading.get_ident())
+        return Campaign(steps, self.seed, self.size, self.features, self.options, self.original, self.judge, scouts)
 
     def text(self, number: int) -> str:
         program = self.original or self.campaign.case(number).program
         return mutated_text(program, random.Random(f"text {self.seed} {number}"))
+
+
+@lru_cache(maxsize=64)
+def _scouts(run: uuid.UUID, thread: int) -> dict[str, Scout]:
+    """Each worker keeps its search from one batch to the next."""
+    return {}
 
 
 def run_batch(batch: Batch) -> tuple[Tally, list[tuple[int, Finding]]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import attrs
 
@@ -11,14 +12,17 @@ from jitir.errors import UsageError, VerifyError
 from jitir.generate.extensions import extension_for
 from jitir.generate.random_exprs import FEATURES
 from jitir.generate.random_kernels import KernelMaker
+from jitir.generate.rule_kernels import rule_kernel
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.verify import verify
 from jitir.tools.fuzz import own_passes  # noqa: F401  It registers them.
 from jitir.tools.fuzz.cases import Case, Step
 from jitir.tools.fuzz.judge import Finding, Judge, Tally
 from jitir.tools.fuzz.mutations import mutated
+from jitir.tools.fuzz.steering import Scout
 
 SIZE = 8
+_SMALL, _SAMPLES_IF_SMALL = 8, 18  # A kernel of a few statements tests little but its inputs.
 _PIPELINE_LENGTHS = (1, 1, 1, 1, 2, 2, 3)
 
 
@@ -33,18 +37,26 @@ class Campaign:
     options: dict[str, str] = attrs.Factory(dict)
     original: Module | None = None
     judge: Judge = attrs.Factory(Judge)
+    scouts: dict[str, Scout] = attrs.Factory(dict)  # By pass. They only save searching again.
 
     def case(self, number: int) -> Case:
         rng = random.Random(f"{self.seed} {number}")
         length = min(rng.choice(_PIPELINE_LENGTHS), len(self.steps))
         steps = tuple(rng.sample(self.steps, length))
-        program = mutated(self.original, rng) if self.original else self._new_program(steps, rng)
+        program = mutated(self.original, rng) if self.original else self._new_program(steps, number, rng)
         return Case(program, steps, self._options(steps, rng), rng.randrange(1 << 16))
 
-    def _new_program(self, steps: tuple[Step, ...], rng: random.Random) -> Module:
+    def _new_program(self, steps: tuple[Step, ...], number: int, rng: random.Random) -> Module:
+        first = steps[0]
+        if first.code and number % 2:
+            if first.spelling not in self.scouts:
+                options = self._options((first,), random.Random(self.seed))
+                self.scouts[first.spelling] = Scout(first, self.seed, self.features, options, self.judge.seconds)
+            return Module([self.scouts[first.spelling].kernel(number // 2, rng)])
         extension = extension_for(*(step.run.name for step in steps))
         maker = KernelMaker(rng.randrange, self.size, self.features, extension.statements)
-        made = rng.choice([KernelMaker.kernel, *extension.programs * 3])(maker)
+        programs = extension.programs + [partial(rule_kernel, step.rules) for step in steps if step.rules]
+        made = rng.choice([KernelMaker.kernel, *programs * 3])(maker)
         program = Module([made]) if isinstance(made, Kernel) else made
         if extension.statements or extension.programs:
             try:
@@ -67,5 +79,6 @@ class Campaign:
             case = self.case(number)
             tally.cases += 1
             tally.statements += case.size
-            if finding := self.judge(case, tally):
+            judge = attrs.evolve(self.judge, samples=_SAMPLES_IF_SMALL) if case.size <= _SMALL else self.judge
+            if finding := judge(case, tally):
                 yield number, finding

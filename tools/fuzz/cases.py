@@ -20,7 +20,11 @@ from jitir.interp.samples import Sample
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.walk import statements
 from jitir.passes import PASSES, Context, Pass, as_pipeline
+from jitir.passes.apply_rules import RuleSet
 from jitir.passes.registry import PassLike
+from jitir.plugins import user_code
+from jitir.rules.rule import Rule
+from jitir.tools.fuzz.coverage import UserCode
 
 CASE_VERSION = 1
 _FIRST_LINE = re.compile(r"//\s*jitir case ([0-9]{1,9})")
@@ -32,15 +36,25 @@ _FIELD_TYPES = {"passes": list, "options": dict, "seed": int, "inputs": dict}
 class Step:
     spelling: str  # As `--passes` takes it.
     run: Pass
+    code: UserCode = attrs.field(factory=lambda: UserCode(None), eq=False)
+
+    @property
+    def rules(self) -> tuple[Rule, ...]:
+        return self.run.rules if isinstance(self.run, RuleSet) else ()
 
 
 def steps_of(given: str | Iterable[PassLike]) -> tuple[Step, ...]:
     items = [name.strip() for name in given.split(",")] if isinstance(given, str) else given
     return tuple(
-        Step(item if isinstance(item, str) and ":" in item else each.name, each)
+        Step(item if isinstance(item, str) and ":" in item else each.name, each, _code_of(item))
         for item in items
         for each in as_pipeline([item])
     )
+
+
+def _code_of(item: PassLike) -> UserCode:
+    found = user_code(item, f"cannot load the pass {item}") if isinstance(item, str) and ":" in item else item
+    return UserCode(found.rewrite if isinstance(found, Pass) else found)
 
 
 @attrs.frozen

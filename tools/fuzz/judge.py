@@ -7,7 +7,7 @@ import threading
 import traceback
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
@@ -23,8 +23,10 @@ from jitir.ir.kernel import Kernel, Module
 from jitir.ir.verify import verify
 from jitir.machine.forms import lacking_forms
 from jitir.passes import Context
+from jitir.passes.apply_rules import APPLY
 from jitir.prover.proof import Verdict, prove
 from jitir.tools.fuzz.cases import Case, Step
+from jitir.tools.fuzz.coverage import Span, source_at
 
 SECONDS_PER_PASS = 10.0
 _PATIENCE = 16
@@ -53,6 +55,13 @@ class Tally:
     changed: Counter[str] = attrs.Factory(Counter)
     verdicts: Counter[str] = attrs.Factory(Counter)  # Of the prover.
     uncompared: int = 0  # Changed kernels that had an error on every sample before the change.
+    ran: Counter[Span] = attrs.Factory(Counter)  # Of users' passes.
+    fired: Counter[tuple[str, str]] = attrs.Factory(Counter)  # Each a pass, and a rule of it.
+
+    def untested(self, step: Step) -> list[str]:
+        """A line for each rule of the pass that never fired, and each branch of it that never ran."""
+        rules = [f"never fired: {rule.name}" for rule in step.rules if not self.fired[step.spelling, rule.name]]
+        return rules + [f"never ran: {span}: {source_at(span)}" for span in step.code.never_ran(self.ran)]
 
     def add(self, other: Tally) -> None:
         for field in attrs.fields(Tally):
@@ -100,10 +109,10 @@ class Judge:
 
     def __call__(self, case: Case, tally: Tally | None = None) -> Finding | None:
         """The first promise that a pass breaks."""
-        tally, before = tally or Tally(), case.program
+        watching, tally, before = tally, tally or Tally(), case.program
         for step in case.steps:
             tally.given[step.spelling] += 1
-            after = self.result(step, before, case)
+            after = self.result(step, before, case, watching)
             if isinstance(after, Finding):
                 return after
             if after is not before and not same(before, after):
@@ -116,14 +125,23 @@ class Judge:
             before = after
         return None
 
-    def result(self, step: Step, before: Module, case: Case) -> Module | Finding:
+    def result(self, step: Step, before: Module, case: Case, tally: Tally | None = None) -> Module | Finding:
+        """With a `tally`, it notes which rules and branches of the pass run."""
+        context, ran = Context(dict(case.options)), set[Span]()
+        is_traced = tally and step.code and step.code.never_ran(tally.ran)
         try:
-            with cpu_limit(self.seconds):
-                after = step.run(before, Context(dict(case.options)))
+            with cpu_limit(self.seconds), step.code.traced() if is_traced else nullcontext(ran) as ran:
+                after = step.run(before, context)
         except OutOfTime:
+            if is_traced:  # It may only be slow when it is traced.
+                return self.result(step, before, case)
             return Finding("hang", step.spelling, message=f"it did not finish within {self.seconds:g} s")
         except (Exception, SystemExit) as error:
             return crash(step.spelling, error)
+        finally:
+            if tally:
+                tally.ran.update(ran)
+                tally.fired.update((step.spelling, each.subject) for each in context.remarks if each.action == APPLY)
         try:
             if after is not before:
                 verify(after)

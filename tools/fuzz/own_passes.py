@@ -6,8 +6,10 @@ from jitir.generate.extensions import extend
 from jitir.generate.random_kernels import KernelMaker
 from jitir.generate.random_modules import parallel_nest, shaped_launches
 from jitir.generate.random_products import contraction, microkernel_nest
+from jitir.generate.rule_kernels import rule_kernel
 from jitir.interp.check import check
-from jitir.ir.kernel import Module
+from jitir.ir.kernel import Kernel, Module
+from jitir.rules.library import RULES
 
 _GROWTH = {"growth": ("1", "1.5", "8")}
 _SPLIT = {"split": ("on", "off")}
@@ -20,6 +22,12 @@ def _other_outputs(before: Module, after: Module, seed: int) -> str | None:
     return next((outcome.difference for outcome in outcomes if outcome.difference), None)
 
 
+def _often_a_rule(maker: KernelMaker) -> Kernel:
+    return rule_kernel(RULES, maker) if maker.chance(2) else maker.kernel()
+
+
+extend("simplify", programs=[_often_a_rule])
+extend("peephole", programs=[_often_a_rule])
 extend("plan", options=_GROWTH)
 extend("unroll", options=_GROWTH)
 extend("hoist-masks", options=_SPLIT)
