@@ -145,12 +145,26 @@ class IdiomMaker(ExprMaker):
         self.values = nodes + [Load(stmt.type, stmt.buffer, stmt.offset) for stmt in stmts if isinstance(stmt, Store)]
         if not stmts:
             return Seq(self.statement())
-        kind = self.choose(13)
-        if kind < 10 and nodes:
+        kind, stmt = self.choose(16), self.pick(stmts)
+        if kind < 13 and nodes:
             node = self.pick(nodes)
-            return _with_exprs(body, self._retyped(node.type, nodes) if kind > 7 else [(node, self._varied(node))])
-        stmt = self.pick(stmts)
+            if kind < 2:
+                return _with_exprs(body, self._retyped(node.type, nodes))
+            if kind < 4:  # Two leaves become one.
+                leaves = [each for each in nodes if not each.children]
+                node = self.pick(leaves)
+                return _with_exprs(body, [(node, self.pick([each for each in leaves if type(each) is type(node)]))])
+            if kind == 4 and len(stmts) > 1 and "memory" in self.features and not node.type.is_bool:
+                return self._changing(body, node, stmt)
+            return _with_exprs(body, [(node, self._varied(node))])
         return Seq([_Changer(stmt, self._beside(stmt)).mutate(body)])
+
+    def _changing(self, body: Seq, node: Expr, stmt: Stmt) -> Seq:
+        """The value comes from memory, which changes beside this statement."""
+        load = Load(node.type, *self._place())
+        store = Store(load.buffer, load.offset, cast(load.type, self.pick((load + 1, self._operand(load.type, 0)))))
+        body = Seq([_Changer(stmt, self.pick(([stmt, store], [store, stmt]))).mutate(body)])
+        return _with_exprs(body, [(node, load)])
 
     def _beside(self, stmt: Stmt) -> Sequence[Stmt]:
         kind = self.choose(7)

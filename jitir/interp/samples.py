@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import random
 import re
 import zlib
 from collections.abc import Iterator, Mapping
-from math import lcm
 from typing import Any
 
 import attrs
@@ -82,6 +82,8 @@ def _integer(values: Range, number: int, rng: random.Random) -> int:
 
 
 def _float(type_: Type, number: int, rng: random.Random) -> float:
+    if number % 4 == 3:  # So few that two inputs meet in each pair of them.
+        return rng.choice((0.0, -0.0, 0.0, -0.0, math.nan, math.inf))
     if number % 2:
         return bits_to_float(rng.choice([*edge_bits(type_), rng.getrandbits(type_.bits)]), type_)
     return rng.choice((rng.choice(_USUAL_FLOATS), rng.uniform(-4, 4), rng.uniform(-100, 100)))
@@ -150,7 +152,7 @@ def samples(
         if types:
             sample[CONTENTS] = str(Fill(_STYLES[number % len(_STYLES)], rng.choice(types), number))
         if types and may_overlap and number % _OVERLAPPING == 2:
-            align = lcm(*(params[names[name]].align for name in buffers))
+            align = math.lcm(*(params[names[name]].align for name in buffers))
             sample |= dict.fromkeys(buffers, _address(align, number, rng))
         sample |= fixed or {}
         _fit_to_grid(program, sample, names, number, rng)

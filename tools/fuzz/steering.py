@@ -83,7 +83,7 @@ class Scout:
                     self._latest[span].update(dict.fromkeys(types, body))
         # A rewrite is often right for one type, or for the constants that first reached it.
         kept = [(span, [self._general[span][0]] * 3 + [*self._latest[span].values()]) for span in sorted(self._hits)]
-        self._stages.append((kept, list(itertools.accumulate(1 / self._hits[span] for span, _ in kept))))
+        self._stages.append((kept, list(itertools.accumulate(self._hits[span] ** -2.0 for span, _ in kept))))
 
     def _generalised(self, body: Seq, wanted: set[Span]) -> tuple[Seq, int]:
         """The pattern behind a kernel, and its size: `(3 * 3) / 3` may reach a rewrite, but `x * 3 / 3` tests it."""
