@@ -110,7 +110,15 @@ class Builder:
         return var
 
     @located
-    def buffer(self, name: str, type: Type, shape: Extents, strides: Extents | None = None, align: int = 1, restrict: bool = False) -> Tensor:
+    def buffer(
+        self,
+        name: str,
+        type: Type,
+        shape: Extents,
+        strides: Extents | None = None,
+        align: int = 1,
+        restrict: bool = False,
+    ) -> Tensor:
         """An array that the caller passes, dense and row-major by default. An extent of None may be anything.
 
         `restrict` promises that it shares no byte with another argument, if either is written.

@@ -279,14 +279,15 @@ class KernelMaker(ExprMaker):
         address, x, y, mask = self.address(), self.index(0), self.index(0), self.optional_mask(1)
         op = self.pick(("load", "prefetch", "store"))
         for number in range(self.pick((1, 2, 1, 2, 4))):
-            header = Buffer(self.name("h"), 64)
-            corner = cast(s32, x + 32 * (number % 2)), cast(s32, y + 8 * (number // 2))
-            fields: tuple[Expr | int, ...] = (1023, 56, 1023, *corner, 3871)
-            stmts += [Alloc(header), Store(header, 0, cast(u64, address))]
-            stmts += [Store(header, 8 + 4 * at, field) for at, field in enumerate(fields)]
-            data = None if op == "prefetch" else Ptr(self.data, 0)
-            stmts.append(Send(message_named(f"{op}_2d.bf16.1x8x32"), self.src, header, data, mask, (None,) * 3))
+            stmts += self.send_2d(op, address, x + 32 * (number % 2), y + 8 * (number // 2), mask)
         return stmts
+
+    def send_2d(self, op: str, address: Expr, x: Expr, y: Expr, mask: Expr | None) -> list[Stmt]:
+        header, data = Buffer(self.name("h"), 64), None if op == "prefetch" else Ptr(self.data, 0)
+        fields: tuple[Expr | int, ...] = (1023, 56, 1023, cast(s32, x), cast(s32, y), 3871)
+        stmts: list[Stmt] = [Alloc(header), Store(header, 0, cast(u64, address))]
+        stmts += [Store(header, 8 + 4 * at, field) for at, field in enumerate(fields)]
+        return [*stmts, Send(message_named(f"{op}_2d.bf16.1x8x32"), self.src, header, data, mask, (None,) * 3)]
 
     def counter(self) -> list[Stmt]:
         """Starts a counter in a register buffer, or changes one."""
@@ -381,6 +382,10 @@ class KernelMaker(ExprMaker):
         let = Let(Var(self.name("wide"), wide), self.pick((value, value / 5, value >> 3, value - 9)))
         self.values.append(let.var)
         return [let, Call("use", [let.var * 3, let.var < 50])]
+
+    def quotient_and_remainder(self) -> list[Stmt]:
+        value, divisor = cast(s32, self.index(0)) & self.pick((1023, s32.hi, -1)), self.pick((3, 7, 12))
+        return [Call("use", [value / divisor]), Call("use", [value % divisor])]
 
     def repeated_accesses(self) -> list[Stmt]:
         """Loads and stores of a few places, so that some repeat or replace others."""

@@ -25,14 +25,11 @@ _OWN_PACKAGE = "jitir"
 class Span(NamedTuple):
     """A piece of source. Python may compile one into several instructions, and it ran if any of them did."""
 
-    file: str
+    module: str  # Not its file, which a worker on another machine has in another place.
     line: int
     column: int
     last_line: int
     end_column: int
-
-    def __str__(self) -> str:
-        return f"{Path(self.file).name}:{self.line}"
 
 
 def _with_inner(code: CodeType) -> Iterator[CodeType]:
@@ -43,13 +40,13 @@ def _with_inner(code: CodeType) -> Iterator[CodeType]:
 
 
 @cache
-def _spans(file: str, code: CodeType) -> dict[int, Span]:
-    """By the offset of each instruction. Equal code may stand in two files."""
+def _spans(module: str, code: CodeType) -> dict[int, Span]:
+    """By the offset of each instruction. Equal code may stand in two modules."""
     instructions = list(dis.get_instructions(code))
     start = next(each.offset for each in instructions if each.opname == "RESUME")
     places = ((each.offset, each.positions) for each in instructions if each.offset > start)
     return {
-        offset: Span(file, at.lineno, at.col_offset or 0, at.end_lineno or at.lineno, at.end_col_offset or 0)
+        offset: Span(module, at.lineno, at.col_offset or 0, at.end_lineno or at.lineno, at.end_col_offset or 0)
         for offset, at in places
         if at and at.lineno
     }
@@ -65,14 +62,15 @@ class UserCode:
     """A pass's functions that are not jitir's, and the functions and classes of their modules that they name."""
 
     def __init__(self, root: Any) -> None:
-        self._codes: dict[int, CodeType] = {}
+        self._codes: dict[int, tuple[str, CodeType]] = {}  # Each with its module.
+        self._files: dict[str, str] = {}
         self.hints: dict[object, None] = {}  # The names and numbers in them.
         pending = list(_functions_of(root))
         for function in pending:
             if function.__module__.partition(".")[0] == _OWN_PACKAGE or id(function.__code__) in self._codes:
                 continue
             for code in _with_inner(function.__code__):
-                self._codes[id(code)] = code
+                self._codes[id(code)], self._files[function.__module__] = (function.__module__, code), code.co_filename
                 named = [function.__globals__.get(name) for name in code.co_names]
                 for value in (*code.co_names, *code.co_consts, *named):
                     self._take_hints(value if isinstance(value, tuple | list | dict) else [value])
@@ -106,19 +104,31 @@ class UserCode:
         finally:
             sys.settrace(earlier)
             for key, found in offsets.items():
-                spans = _spans(self._codes[key].co_filename, self._codes[key])
+                spans = _spans(*self._codes[key])
                 ran.update(spans[offset] for offset in found if offset in spans)
 
     def never_ran(self, ran: Collection[Span]) -> list[Span]:
         """Where each stretch of code begins that never ran. That an assertion never failed is no news."""
         starts: dict[tuple[str, int], Span] = {}
-        for code in self._codes.values():
+        for module, code in self._codes.values():
             follows_gap = False
-            for span in _spans(code.co_filename, code).values():
-                if span not in ran and not follows_gap and not source_at(span._replace(column=0)).startswith("assert"):
+            for span in _spans(module, code).values():
+                if (
+                    span not in ran
+                    and not follows_gap
+                    and not self._source(span._replace(column=0)).startswith("assert ")
+                ):
                     starts.setdefault(span[:2], span)
                 follows_gap = span not in ran
         return sorted(starts.values())
+
+    def described(self, span: Span) -> str:
+        return f"{Path(self._files[span.module]).name}:{span.line}: {self._source(span)}"
+
+    def _source(self, span: Span) -> str:
+        """From there to the end of the line. Columns count bytes."""
+        line = linecache.getline(self._files[span.module], span.line)
+        return line.encode()[span.column :].decode(errors="replace").strip()
 
 
 def _tracer(offsets: set[int]) -> Callable[..., Any]:
@@ -127,8 +137,3 @@ def _tracer(offsets: set[int]) -> Callable[..., Any]:
         return on_instruction
 
     return on_instruction
-
-
-def source_at(span: Span) -> str:
-    """From there to the end of the line. Columns count bytes."""
-    return linecache.getline(span.file, span.line).encode()[span.column :].decode(errors="replace").strip()

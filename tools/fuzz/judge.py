@@ -26,7 +26,7 @@ from jitir.passes import Context
 from jitir.passes.apply_rules import APPLY
 from jitir.prover.proof import Verdict, prove
 from jitir.tools.fuzz.cases import Case, Step
-from jitir.tools.fuzz.coverage import Span, source_at
+from jitir.tools.fuzz.coverage import Span
 
 SECONDS_PER_PASS = 10.0
 _PATIENCE = 16
@@ -61,7 +61,7 @@ class Tally:
     def untested(self, step: Step) -> list[str]:
         """A line for each rule of the pass that never fired, and each branch of it that never ran."""
         rules = [f"never fired: {rule.name}" for rule in step.rules if not self.fired[step.spelling, rule.name]]
-        return rules + [f"never ran: {span}: {source_at(span)}" for span in step.code.never_ran(self.ran)]
+        return rules + [f"never ran: {step.code.described(span)}" for span in step.code.never_ran(self.ran)]
 
     def add(self, other: Tally) -> None:
         for field in attrs.fields(Tally):

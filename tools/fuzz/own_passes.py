@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from jitir.generate.extensions import extend
 from jitir.generate.random_kernels import KernelMaker
+from jitir.generate.random_loops import loop_nest, masked_stream, twin_loops
 from jitir.generate.random_modules import parallel_nest, shaped_launches
 from jitir.generate.random_products import contraction, microkernel_nest
+from jitir.generate.random_sends import run_of_sends
 from jitir.generate.rule_kernels import rule_kernel
 from jitir.interp.check import check
 from jitir.ir.kernel import Kernel, Module
+from jitir.ir.stmt import Store
 from jitir.rules.library import RULES
 
 _GROWTH = {"growth": ("1", "1.5", "8")}
@@ -28,7 +31,10 @@ def _often_a_rule(maker: KernelMaker) -> Kernel:
 
 extend("simplify", programs=[_often_a_rule])
 extend("peephole", programs=[_often_a_rule])
-extend("plan", options=_GROWTH)
+extend("plan", statements=[run_of_sends], options=_GROWTH)
+extend("optimize-headers", statements=[run_of_sends])
+extend("share-divisions", statements=[KernelMaker.quotient_and_remainder] * 3)
+extend("contract-fma", statements=[lambda maker: [Store(maker.out, 0, maker.real(0) * maker.real(0) + maker.real(0))]])
 extend("unroll", options=_GROWTH)
 extend("hoist-masks", options=_SPLIT)
 extend("hoist-send-masks", statements=[KernelMaker.masked_group], options=_SPLIT | {"label": ("compute_loop",)})
@@ -43,3 +49,10 @@ extend("lower-headers", statements=[KernelMaker.computed_header])
 extend("narrow", statements=[KernelMaker.wide_sum] * 2)
 extend("remove-dead-accesses", statements=[KernelMaker.repeated_accesses])
 extend("reuse-loads", statements=[KernelMaker.repeated_accesses] * 2)
+extend("interchange-loops", statements=[loop_nest] * 3)
+extend("fuse-loops", statements=[twin_loops] * 3)
+extend("split-loop", options={"tile": ("1", "3", "16")})
+extend("peel-loop", options={"first": ("0", "2"), "last": ("1", "3")})
+extend("unroll-loop", options={"factor": ("3", "8")})
+extend("pipeline-loop", statements=[masked_stream] * 3, options={"stages": ("1", "3"), "prefetch": ("1", "2")})
+extend("partition-loops", statements=[masked_stream] * 3, options=_GROWTH)

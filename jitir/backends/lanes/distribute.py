@@ -216,9 +216,17 @@ class _Distributor:
             blocks = table.reshape(-1, run, self.width).transpose(0, 2, 1).reshape(-1, run * self.width)
             if self._is_wide(send, blocks):
                 firsts = np.repeat(blocks[:, :1], self.width, axis=1)
-                return block_load(memory, data, self._offsets(send, firsts), run * size, self.kernel.target.compiler == "igc")
+                return block_load(
+                    memory, data, self._offsets(send, firsts), run * size, self.kernel.target.compiler == "igc"
+                )
         offsets, mask = self._offsets(send, table[::run]), self._mask(send, table[::run], owners[::run])
-        is_predicated = self.dialect == "cuda" and message.fills and mask is not None and size >= 4 and self._is_wide(send, table.reshape(-1, 1))
+        is_predicated = (
+            self.dialect == "cuda"
+            and message.fills
+            and mask is not None
+            and size >= 4
+            and self._is_wide(send, table.reshape(-1, 1))
+        )
         if run > 1 or is_predicated:
             return wide_move(message.op == "load", memory, data, offsets, mask, run * size)
         return Send(lanes_message(message.op, place.type, message.fills), memory, offsets, data, mask)

@@ -108,8 +108,8 @@ def opencl_launcher(
     try:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):  # Intel's log is never empty.
             program = cl.Program(queue.context, source).build(
-            ["-w", *language, *float_options(kernel, queue.device, exact), *options]
-        )
+                ["-w", *language, *float_options(kernel, queue.device, exact), *options]
+            )
         function = cl.Kernel(program, entry_name(kernel))
     except cl.Error as error:
         raise EmitError(f"the OpenCL compiler failed:\n{error}") from None
