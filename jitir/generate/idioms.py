@@ -14,9 +14,24 @@ from typing import Any
 
 from jitir.errors import IRTypeError
 from jitir.generate.random_exprs import FEATURES, INT_TYPES, Choose, ExprMaker
-from jitir.ir.expr import Apply, Binary, Buffer, Cast, Expr, Imm, Load, Operand, Select, Space, Ternary, Var, cast
+from jitir.ir.expr import (
+    Apply,
+    Binary,
+    Buffer,
+    Cast,
+    Expr,
+    Imm,
+    Load,
+    Operand,
+    Select,
+    Shuffle,
+    Space,
+    Ternary,
+    Var,
+    cast,
+)
 from jitir.ir.kernel import Kernel, Param
-from jitir.ir.make import broadcast, lane, vector
+from jitir.ir.make import broadcast, vector
 from jitir.ir.math import FUNCTIONS
 from jitir.ir.ops import COMPARES, Op
 from jitir.ir.order import postorder
@@ -262,8 +277,8 @@ class IdiomMaker(ExprMaker):
             return Apply(name, [a, *(self._operand(type_, 0) for _ in range({"pow": 1, "fma": 2}.get(name, 0)))])
         if kind == 14:
             return Ternary(self._operator((Op.MAD, Op.ADD3)), a, self._operand(type_, 0), self._operand(type_, 0))
-        if kind == 15 and type_.lanes > 1:
-            return lane(a, self.choose(type_.lanes))
+        if kind in (0, 1, 15) and type_.lanes > 1:
+            return Shuffle([a], [self.choose(type_.lanes) for _ in range(type_.lanes if kind < 2 else 1)])
         if kind == 15 and self.choose(2):
             return broadcast(a, _LANES) if self.choose(2) else vector([a, *(self._operand(type_, 0) for _ in "123")])
         return self._binary(self._operator(ops), a, depth)
