@@ -126,6 +126,7 @@ class _Kernel:
                 self.lives[stmt.binds] = place.at, end + (use.block is not place.block or isinstance(stmt, For))
                 changes[place.at + 1] += words(stmt.binds)
                 changes[end + 1] -= words(stmt.binds)
+        self.written = {self.root(buffer) for place in outline.places for buffer in place.stmt.writes}
         self.held = list(accumulate(changes))  # Words, as each statement starts.
 
     def root(self, buffer: Buffer) -> Buffer:
@@ -307,7 +308,10 @@ class _Builder:
             if self.kernel.root(value.buffer) in self.written:
                 self._order(at, Access(value.buffer, value.offset, span(value.type, value.stride)), False)
                 return var
-            node.repeatable = value.buffer.space is Space.GLOBAL and value.type in PINNABLE
+            is_constant = (
+                value.buffer.space is Space.GLOBAL and self.kernel.root(value.buffer) not in self.kernel.written
+            )
+            node.repeatable = is_constant and value.type in PINNABLE
         else:
             is_division = isinstance(value, Binary) and value.op in (Op.DIV, Op.MOD, Op.DIV_UP)
             called = self.kernel.outline.costs.own(value) if isinstance(value, Apply) else 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -10,6 +10,7 @@ import attrs
 from jitir.errors import UsageError
 from jitir.fitting.candidates import USUAL_MARGIN, Candidates, Means, Recipe
 from jitir.fitting.model import modelled_figures
+from jitir.fitting.timing import Timer, gpu_timer
 from jitir.fitting.vendor import Figures, compiler_of, vendor_figures
 from jitir.ir.kernel import Kernel
 from jitir.ir.target import Target
@@ -20,8 +21,6 @@ MOST_TRIALS = 15
 _PRICES = (1.2, 2.0, 3.0, 5.0, 8.0)
 _FENCE_EVERY = 24
 _SAME = 1.03  # Spills or times that are this close are a draw, which the milder means win.
-
-Timer = Callable[[Kernel], float]
 
 
 @attrs.frozen
@@ -39,6 +38,7 @@ class Fit:
     chosen: Trial
     trials: list[Trial] = attrs.field(repr=False)
     judge: str
+    why_untimed: str = ""
 
     @property
     def kernel(self) -> Kernel:
@@ -61,8 +61,8 @@ class Fit:
         if first.seconds is not None and self.chosen.seconds is not None:
             lines.append(f"  {'time':13} {first.seconds * 1e6:.1f} -> {self.chosen.seconds * 1e6:.1f} us")
         lines.append(f"  {'means':13} {self.chosen.recipe}")
-        if first.seconds is None:
-            lines.append("  These are static counts. Nothing was timed.")
+        if self.why_untimed:
+            lines.append(f"  These are static counts. Nothing was timed: {self.why_untimed}.")
         return "\n".join(lines)
 
 
@@ -72,13 +72,15 @@ def fit(
     regs: int | None = None,
     *,
     growth: float = GROWTH,
+    inputs: Mapping[str, Any] | None = None,
     timer: Timer | None = None,
     after_each: Callable[[Trial], object] | None = None,
 ) -> Fit:
     """Rewrite a kernel so that the vendor's compiler spills less. Its results keep their bits.
 
-    The code may grow by the share `growth` of the input's instructions. `timer(kernel)` gives a candidate's time in
-    seconds, and then the fastest is kept. Unless the input is kept, the result's arrays are `restrict`.
+    The code may grow by the share `growth` of the input's instructions. Unless the input is kept, the result's
+    arrays are `restrict`. Where a GPU of the target is present the candidates are timed, on `inputs` by name and on
+    random arrays for the rest, and the fastest is kept. `timer(kernel)` gives seconds in its place.
     """
     if not isinstance(kernel, Kernel):
         raise UsageError(f"fit takes a Kernel, got {type(kernel).__name__}")
@@ -94,8 +96,12 @@ def fit(
         judge, measure = f"jitir's model, since {error.cause}", modelled_figures
     search = _Search(kernel, measure, growth, after_each)
     trials = search.run()
-    if timer is None:
-        return Fit(search.best(), trials, judge)
+    if len(trials) == 1:
+        return Fit(trials[0], trials, judge)
+    try:
+        timer = timer or gpu_timer(kernel, inputs or {})
+    except UsageError as error:
+        return Fit(search.best(), trials, judge, error.cause)
     trials = [attrs.evolve(trial, seconds=timer(trial.kernel)) for trial in trials]
     return Fit(_mildest(trials, lambda trial: trial.seconds or 0), trials, judge)
 

@@ -10,6 +10,7 @@ from jitir.backends.source import emit
 from jitir.files import to_text
 from jitir.fitting.search import GROWTH, MOST_TRIALS, fit
 from jitir.ir.kernel import Module
+from jitir.tools.commands.check import read_inputs
 from jitir.tools.options import add_input_options, check_kernel_destination, load_module
 from jitir.tools.output import write_output
 from jitir.tools.parallel import progress_bar
@@ -22,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--growth", type=float, default=100 * GROWTH, metavar="PERCENT", help="more instructions at most (default: 10)"
     )
+    parser.add_argument("--inputs", metavar="FILE", help="scalars and arrays to time with on a GPU, from numpy.savez")
     parser.add_argument("--trials", action="store_true", help="show the figures of every candidate")
     add_input_options(parser)
 
@@ -29,9 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     check_kernel_destination(args)
     module, kernels = load_module(args.file, args), []
+    inputs = read_inputs(args.inputs, module)
     for kernel in module.kernels:
         with progress_bar(MOST_TRIALS, "candidate") as bar:
-            result = fit(kernel, growth=args.growth / 100, after_each=lambda _: bar.update())
+            result = fit(kernel, growth=args.growth / 100, inputs=inputs, after_each=lambda _: bar.update())
         print(result, file=sys.stderr)
         if args.trials:
             print("  spill bytes  global loads  instructions", file=sys.stderr)
