@@ -14,6 +14,9 @@ from jitir.fitting import compiling, search, timing
 from jitir.fitting.candidates import Candidates, Means, Recipe
 from jitir.fitting.model import estimate, occupancy
 from jitir.fitting.vendor import vendor_figures
+from jitir.analysis.outline import Outline
+from jitir.fitting.graph import graphs_of
+from jitir.fitting.writing import rewritten, statements_of
 from jitir.ir.target import target_named
 from jitir.testing import strategies
 
@@ -37,10 +40,10 @@ def crowded(count=24, type_=f32, threads=4):
     return build.finish()
 
 
-def tangled(seed):
+def tangled(seed, type_=None):
     """Floats and integers from a random graph, with a loop, masks, a branch and an array that is changed in place."""
     rng = random.Random(seed)
-    type_ = rng.choice([f32, f64, jitir.s32])
+    type_ = type_ or rng.choice([f32, f64, jitir.s32])
     with jitir.Builder("tangled", threads=2) as build:
         src, dst = (build.buffer(name, type_, [16, 2]) for name in ("src", "dst"))
         i, acc = jitir.thread_id(0), build.registers("acc", type_, [4], init=1)
@@ -130,11 +133,16 @@ def test_fit_keeps_the_bits_and_never_spills_more(no_vendor, seed, regs):
 
 
 @pytest.mark.parametrize("backend", ["c", "opencl", "cuda", "cuda on the host"])
-@pytest.mark.parametrize("type_", [f32, f64])
+@pytest.mark.parametrize("type_", [f32, f64, jitir.s32])
 def test_the_code_of_pins_keeps_the_bits(backend, type_):
-    kernel = crowded(type_=type_).with_target(*(("pvc", 64) if backend == "opencl" else ("sm_90", 24)))
-    candidate = Candidates(kernel).kernel_of(Recipe(Means.RECOMPUTE, 8, 8, 8))
-    assert all(word in jitir.to_text(candidate) for word in ("@pinned", "@hidden", "schedule_fence"))
+    """Everything that can be done again is done three times."""
+    kernel = tangled(1, type_).with_target("pvc" if backend == "opencl" else "sm_90")
+    outline, runs = Outline(kernel), {}
+    for graph in graphs_of(outline):
+        steps = [at for at in graph.operations for _ in range(1 + 2 * graph.nodes[at].repeatable)]
+        runs[graph] = statements_of(graph, steps, kernel.target.compiler, 5)
+    candidate = rewritten(outline, runs)
+    assert all(word in jitir.to_text(candidate) for word in ("@pinned", "@hidden[1]", "schedule_fence"))
     assert bits(candidate, compiled(backend)) == bits(kernel)
 
 

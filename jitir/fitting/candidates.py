@@ -12,7 +12,7 @@ from jitir.analysis.outline import Outline
 from jitir.fitting.bisection import bisected
 from jitir.fitting.eviction import Plan, planned, pressures, prices
 from jitir.fitting.graph import Graph, graphs_of
-from jitir.fitting.model import capacity
+from jitir.fitting.model import capacity, per_lane
 from jitir.fitting.orders import Dependences
 from jitir.fitting.writing import rewritten, statements_of, without_fences
 from jitir.ir.kernel import Kernel
@@ -55,10 +55,11 @@ class Recipe:
 
 class Candidates:
     def __init__(self, kernel: Kernel) -> None:
-        self.kernel, self.outline, self.capacity = kernel, Outline(without_fences(kernel)), capacity(kernel)
+        self.kernel, self.outline, self.lanes = kernel, Outline(without_fences(kernel)), per_lane(kernel)[1]
+        self.capacity, graphs = capacity(kernel, self.lanes), graphs_of(self.outline, self.lanes)
         # A run that has room to spare is left as it is.
         tight = self.capacity * 3 // 4
-        self.graphs = [g for g in graphs_of(self.outline) if max(pressures(g, g.operations)) > tight and g.operations]
+        self.graphs = [g for g in graphs if max(pressures(g, g.operations)) > tight and g.operations]
         self._plans: dict[Recipe, list[Plan]] = {}
 
     @cached_property

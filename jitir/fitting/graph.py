@@ -89,28 +89,25 @@ class Graph:
         return [at for at, node in enumerate(self.nodes) if node.stmt]
 
 
-def words(value: Expr) -> int:
-    """Masks have registers of their own."""
-    if isinstance(value, Buffer):
-        return -(-value.size // WORD) if value.space is Space.REGISTER else 0
-    return 0 if value.type.is_bool else -(-value.type.size // WORD)
+def graphs_of(outline: Outline, lanes: int = 1) -> list[Graph]:
+    """A graph for each run. Arrays that are different parameters are taken not to overlap.
 
-
-def graphs_of(kernel: Outline) -> list[Graph]:
-    """A graph for each run. Arrays that are different parameters are taken not to overlap."""
-    whole = _Kernel(kernel)
+    `lanes` GPU threads share each vector and register array.
+    """
+    whole = _Kernel(outline, lanes)
     return [_Builder(whole, places).graph for places in whole.runs()]
 
 
 def held_words(outline: Outline) -> list[int]:
     """The words in lets, counters and register arrays as each statement starts."""
-    return _Kernel(outline).held
+    return _Kernel(outline, 1).held
 
 
 class _Kernel:
     """What the runs of a kernel share."""
 
-    def __init__(self, outline: Outline) -> None:
+    def __init__(self, outline: Outline, lanes: int) -> None:
+        self.lanes = lanes
         self.outline, self.algebra, self.promoted = outline, outline.algebra(), _promotable(outline.places)
         self.roots: dict[Expr, Buffer] = {}  # The array that each view is part of.
         self.lives: dict[Expr, tuple[int, int]] = {}  # The first and last statement at which each symbol is held.
@@ -124,10 +121,16 @@ class _Kernel:
                 end = use.within(place.block).end
                 # A use in a nested block may come round again, so the symbol outlives that block's runs.
                 self.lives[stmt.binds] = place.at, end + (use.block is not place.block or isinstance(stmt, For))
-                changes[place.at + 1] += words(stmt.binds)
-                changes[end + 1] -= words(stmt.binds)
+                changes[place.at + 1] += self.words(stmt.binds)
+                changes[end + 1] -= self.words(stmt.binds)
         self.written = {self.root(buffer) for place in outline.places for buffer in place.stmt.writes}
         self.held = list(accumulate(changes))  # Words, as each statement starts.
+
+    def words(self, value: Expr) -> int:
+        """Masks have registers of their own."""
+        if isinstance(value, Buffer):
+            return -(-value.size // (WORD * self.lanes)) if value.space is Space.REGISTER else 0
+        return 0 if value.type.is_bool else -(-value.type.elem.size * -(-value.type.lanes // self.lanes) // WORD)
 
     def root(self, buffer: Buffer) -> Buffer:
         return self.roots.get(buffer, buffer)
@@ -168,7 +171,7 @@ class _Builder:
             self.dropped[alloc.buffer] = alloc
         else:
             self.graph.opening.append(alloc)
-            self.graph.background += words(alloc.buffer)
+            self.graph.background += self.kernel.words(alloc.buffer)
 
     def _send(self, send: Any) -> None:
         """A send of one lane with no mask is a plain load or store."""
@@ -183,7 +186,7 @@ class _Builder:
         payload = self._cell(cell) if var is None else var
         operands = self._operands((*new.exprs, payload))
         at = self._add(
-            Node(new, send.data.name, words(payload) * is_load, operands, is_load=is_load, payload=payload), var
+            Node(new, send.data.name, self.kernel.words(payload) * is_load, operands, is_load=is_load, payload=payload), var
         )
         if is_load:
             self.data.add(payload)
@@ -272,13 +275,13 @@ class _Builder:
     def _input(self, var: Var) -> Var:
         """Parameters are in constant memory, and the grid's variables can be read again, so neither takes a node."""
         if var in self.kernel.lives:
-            self.graph.inputs.append(self._add(Node(None, var.name, words(var)), var))
-            self.graph.background -= words(var)
+            self.graph.inputs.append(self._add(Node(None, var.name, self.kernel.words(var)), var))
+            self.graph.background -= self.kernel.words(var)
         return var
 
     def _account_for(self, cell: Load) -> None:
         if cell not in self.cells and cell.buffer not in self.dropped:
-            self.graph.background -= words(cell)
+            self.graph.background -= self.kernel.words(cell)
 
     def _cell(self, cell: Load) -> Expr:
         self._account_for(cell)
@@ -288,14 +291,14 @@ class _Builder:
             if (alloc := self.dropped.get(cell.buffer)) and alloc not in self.graph.opening:  # It is read unset.
                 self.graph.opening.append(alloc)
             self.graph.opening.append(Let(var, cell, **self.stmt.origin))
-            self.graph.inputs.append(self._add(Node(None, var.name, words(var)), var))
+            self.graph.inputs.append(self._add(Node(None, var.name, self.kernel.words(var)), var))
         return self.cells[cell]
 
     def _operation(self, value: Expr, name: str) -> Var:
         if value in self.numbered:
             return self.numbered[value]
         var, is_index = Var(name, value.type), self._is_index(value)
-        node = Node(Let(var, value, **self.stmt.origin), name, words(var), self._operands((value,)))
+        node = Node(Let(var, value, **self.stmt.origin), name, self.kernel.words(var), self._operands((value,)))
         at = self._add(node, var)
         if is_index:
             assert isinstance(node.stmt, Let)

@@ -13,11 +13,13 @@ from typing import NamedTuple
 import attrs
 
 from jitir.analysis.outline import Outline
+from jitir.backends.lanes.mapping import Mapping
+from jitir.ir.headers import with_stored_headers
 from jitir.errors import Location
 from jitir.fitting.eviction import planned, pressures
 from jitir.fitting.graph import WORD, Graph, graphs_of, held_words
 from jitir.fitting.orders import Dependences
-from jitir.fitting.vendor import Figures
+from jitir.fitting.vendor import BACKEND_OF, Figures
 from jitir.fitting.writing import is_fenced, without_fences
 from jitir.ir.kernel import Kernel
 from jitir.ir.target import Target
@@ -48,10 +50,15 @@ class Estimate:
     spilled: list[Spilled]  # The dearest first.
 
 
-def capacity(kernel: Kernel) -> int:
-    """The words that a thread's values may take."""
+def per_lane(kernel: Kernel) -> tuple[Kernel, int]:
+    """The code of one GPU thread, and how many of those the back end makes of one of the kernel's."""
+    return Mapping().apply(with_stored_headers(kernel), BACKEND_OF.get(kernel.target.compiler, "c"))[:2]
+
+
+def capacity(kernel: Kernel, lanes: int = 1) -> int:
+    """The words that a GPU thread's values may take."""
     target = kernel.target
-    return max(target.regs_for(prod(kernel.threads)) - target.reserved, 1) * target.register_bytes // WORD
+    return max(target.regs_for(prod(kernel.threads) * lanes) - target.reserved, 1) * target.register_bytes // WORD
 
 
 def likely_order(graph: Graph) -> list[int]:
@@ -61,6 +68,7 @@ def likely_order(graph: Graph) -> list[int]:
 
 
 def estimate(kernel: Kernel) -> Estimate:
+    kernel, _ = per_lane(kernel)
     outline, room, target = Outline(without_fences(kernel)), capacity(kernel), kernel.target
     keeps_order, graphs = is_fenced(kernel), graphs_of(outline)
     in_graphs = {place for graph in graphs for place in graph.places}

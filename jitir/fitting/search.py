@@ -9,7 +9,7 @@ import attrs
 
 from jitir.errors import UsageError
 from jitir.fitting.candidates import USUAL_MARGIN, Candidates, Means, Recipe
-from jitir.fitting.model import modelled_figures
+from jitir.fitting.model import modelled_figures, per_lane
 from jitir.fitting.timing import Timer, gpu_timer
 from jitir.fitting.vendor import Figures, compiler_of, vendor_figures
 from jitir.ir.kernel import Kernel
@@ -164,7 +164,11 @@ class _Search:
         yield Recipe(Means.RESTRICT)
         if not self.candidates.graphs:
             return
-        yield Recipe(Means.REORDER)
+        reordered, lanes = Recipe(Means.REORDER), self.candidates.lanes
+        if lanes > 1:  # Only scalars can be pinned, and the back end must still spread the vectors.
+            yield from [reordered] * (per_lane(self.candidates.kernel_of(reordered))[1] == lanes)
+            return
+        yield reordered
         every = _FENCE_EVERY if self.kernel.target.compiler == "ptxas" else 0  # Under IGC no fence was seen to win.
         yield (known := Recipe(Means.RELOAD, fence_every=every))
         for margin in self._margins(known):

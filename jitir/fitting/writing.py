@@ -22,7 +22,7 @@ from jitir.ir.walk import statements
 
 
 def statements_of(graph: Graph, steps: Sequence[int], pin: str, fence_every: int = 0) -> list[Stmt]:
-    """The compiler that `pin` names keeps each load. With `fence_every` it keeps all steps within so many of their place."""
+    """`pin` names a compiler that is to keep each load as it stands. A fence follows each `fence_every` steps."""
     stmts: list[Stmt] = list(graph.opening)
     latest: dict[Expr, Expr] = {}  # The newest copy of each variable.
     copies: Counter[Expr] = Counter()  # The compiler would merge the same operation on the same operands.
