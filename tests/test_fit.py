@@ -10,12 +10,12 @@ from runners import require
 
 import jitir
 from jitir import f32, f64
+from jitir.analysis.outline import Outline
 from jitir.fitting import compiling, search, timing
 from jitir.fitting.candidates import Candidates, Means, Recipe
+from jitir.fitting.graph import graphs_of
 from jitir.fitting.model import estimate, occupancy
 from jitir.fitting.vendor import vendor_figures
-from jitir.analysis.outline import Outline
-from jitir.fitting.graph import graphs_of
 from jitir.fitting.writing import rewritten, statements_of
 from jitir.ir.target import target_named
 from jitir.testing import strategies

@@ -186,7 +186,8 @@ class _Builder:
         payload = self._cell(cell) if var is None else var
         operands = self._operands((*new.exprs, payload))
         at = self._add(
-            Node(new, send.data.name, self.kernel.words(payload) * is_load, operands, is_load=is_load, payload=payload), var
+            Node(new, send.data.name, self.kernel.words(payload) * is_load, operands, is_load=is_load, payload=payload),
+            var,
         )
         if is_load:
             self.data.add(payload)

@@ -14,13 +14,13 @@ import attrs
 
 from jitir.analysis.outline import Outline
 from jitir.backends.lanes.mapping import Mapping
-from jitir.ir.headers import with_stored_headers
 from jitir.errors import Location
 from jitir.fitting.eviction import planned, pressures
 from jitir.fitting.graph import WORD, Graph, graphs_of, held_words
 from jitir.fitting.orders import Dependences
 from jitir.fitting.vendor import BACKEND_OF, Figures
 from jitir.fitting.writing import is_fenced, without_fences
+from jitir.ir.headers import with_stored_headers
 from jitir.ir.kernel import Kernel
 from jitir.ir.target import Target
 
