@@ -24,7 +24,7 @@ from jitir.ir.headers import with_stored_headers
 from jitir.ir.kernel import Kernel
 from jitir.ir.target import Target
 
-# The most warps and groups that one SM holds, from the CUDA programming guide's table of compute capabilities.
+# The most warps and groups that one SM holds, as in libcu++'s arch_traits.
 _SM_LIMITS = {"sm_80": (64, 32), "sm_86": (48, 16), "sm_87": (48, 16), "sm_89": (48, 24), "sm_90": (64, 32)}
 _SM_LIMITS |= {"sm_100": (64, 32), "sm_103": (64, 32), "sm_110": (48, 24), "sm_120": (48, 24), "sm_121": (48, 24)}
 _MISSED = 0.2  # That share. It was chosen to agree with ptxas on the kernels of docs/fit.md.

@@ -11,7 +11,7 @@ from jitir.errors import UsageError
 from jitir.fitting.candidates import USUAL_MARGIN, Candidates, Means, Recipe
 from jitir.fitting.model import modelled_figures, per_lane
 from jitir.fitting.timing import Timer, gpu_timer
-from jitir.fitting.vendor import Figures, compiler_of, vendor_figures
+from jitir.fitting.vendor import BACKEND_OF, Figures, compiler_of, vendor_figures
 from jitir.ir.kernel import Kernel
 from jitir.ir.target import Target
 from jitir.ir.verify import verify
@@ -88,7 +88,7 @@ def fit(
         raise UsageError(f"the growth must be 0 or more, got {growth}")
     verify(kernel)
     kernel = kernel.with_target(target, regs)
-    if not kernel.target.compiler:
+    if kernel.target.compiler not in BACKEND_OF:
         raise UsageError(f"fit needs the target of a vendor's compiler, such as sm_90 or pvc, not {kernel.target.name}")
     try:
         judge, measure = compiler_of(kernel.target), vendor_figures

@@ -89,8 +89,8 @@ def _of_ptxas(source: str, target: Target) -> Figures:
     )
 
 
-def _of_igc(source: str, target: Target) -> Figures:
-    """From the assembly that IGC dumps. It may compile a kernel twice, and then keeps the one that spills less."""
+def igc_listing(source: str, target: Target) -> str:
+    """The assembly that IGC dumps. It may compile a kernel twice, and then keeps the one that spills less."""
     if target.regs not in (128, 256):
         raise UsageError(f"a thread of {target.name} has 128 or 256 registers, not {target.regs}")
     with tempfile.TemporaryDirectory() as folder:
@@ -108,7 +108,11 @@ def _of_igc(source: str, target: Target) -> Figures:
         listings = [path.read_text() for path in sorted(Path(folder).glob("*entry*.asm"))]
     if done.returncode or not listings:
         raise EmitError(f"ocloc failed:\n{done.stdout.strip()}")
-    text = min(listings, key=lambda listing: _number(r"//\.spill size (\d+)", listing))
+    return min(listings, key=lambda listing: _number(r"//\.spill size (\d+)", listing))
+
+
+def _of_igc(source: str, target: Target) -> Figures:
+    text = igc_listing(source, target)
     written, read = (_number(rf"{way}.*scratch space {kind}", text) for way, kind in _SCRATCH)
     return Figures(
         _number(r"numGRF=(\d+)", text),

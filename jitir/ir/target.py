@@ -13,7 +13,7 @@ from jitir.limits import MAX_REGS
 
 OPTIONAL_FORMS = ("add3", "mad", "packed-mask", "select")
 REGISTER_MODELS = ("scopes", "liveness")
-COMPILERS = ("", "ptxas", "igc")
+COMPILERS = ("", "ptxas", "igc", "cc")
 _REGISTERS_PER_SM = 1 << 16
 
 
@@ -65,7 +65,7 @@ class Target:
     lacks: tuple[str, ...] = attrs.field(default=(), converter=_as_forms)  # No pass brings in one of these forms.
     prices: Prices = Prices()
     register_model: str = "scopes"  # With "liveness" a value is freed at its last use, not when scopes nest.
-    compiler: str = ""  # The vendor's compiler that allocates the registers, "ptxas" or "igc", if one does.
+    compiler: str = ""  # The optimising compiler that follows, if one does: "ptxas", "igc", or "cc" for a CPU's.
 
     def __attrs_post_init__(self) -> None:
         for field in ("grf_bytes", "regs", "reserved"):
@@ -82,7 +82,7 @@ class Target:
         if self.simd not in (0, 8, 16, 32):
             raise UsageError(f"simd must be 8, 16 or 32, or 0 if it is not known; got {self.simd}")
         if self.compiler not in COMPILERS:
-            raise UsageError(f"a target's compiler is ptxas or igc, got {self.compiler!r}")
+            raise UsageError(f"a target's compiler is ptxas, igc or cc, got {self.compiler!r}")
         if self.compiler == "igc" and not 0 < self.simd <= self.grf_bytes:
             raise UsageError(f"{self.name} needs a simd of 8, 16 or 32")
         if self.compiler == "ptxas" and self.regs > 255:
@@ -154,3 +154,5 @@ for _sm in (80, 86, 87, 89, 90, 100, 103, 110, 120, 121):
     register_target(Target(f"sm_{_sm}", 4, 255, 2, lacks=("packed-mask",), register_model="liveness", compiler="ptxas"))
 register_target(Target("pvc", 64, simd=32, register_model="liveness", compiler="igc"))
 register_target(Target("dg2", 32, native_int64=False, simd=16, register_model="liveness", compiler="igc"))
+# What a CPU's registers do not hold is on its stack, so the budget is 32 KiB of first-level cache.
+register_target(Target("cpu", 8, 4096, 0, lacks=("packed-mask",), register_model="liveness", compiler="cc"))
