@@ -51,10 +51,11 @@ def gpu_timer(kernel: Kernel, inputs: Mapping[str, Any]) -> Timer:
         return given.copy() if isinstance(given, np.ndarray) else given
 
     def timer(candidate: Kernel) -> float:
-        run, arguments, times = compile(candidate, "cuda"), list(map(argument, kernel.params)), []
+        run: Any = compile(candidate, "cuda")
+        arguments, times = list(map(argument, kernel.params)), list[float]()
         for _ in range(_RUNS):
             run(*arguments)
-            times.append(run.seconds or 0.0)
+            times.append(run.seconds)
         return min(times)
 
     return timer
