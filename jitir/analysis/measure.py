@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 
 from jitir.analysis.outline import Outline
-from jitir.analysis.registers import Scope, held_bytes, openings, pressure, scopes
+from jitir.analysis.registers import Scope, held_bytes, openings, pressure, scopes, temporary_bytes
 from jitir.ir.kernel import Kernel
 from jitir.machine.costs import takes_code
 
@@ -28,6 +28,14 @@ class Measured:
     @cached_property
     def peak(self) -> int:
         return max(self.pressure, default=0)
+
+    @cached_property
+    def with_temporaries(self) -> list[int]:
+        """`pressure`, plus the intermediate results of each statement that the reserved registers cannot hold."""
+        spare = self.kernel.target.reserved * self.kernel.target.register_bytes
+        return [
+            held + max(temporary_bytes(place) - spare, 0) for held, place in zip(self.pressure, self.outline.places)
+        ]
 
     @cached_property
     def overhead(self) -> float:

@@ -8,10 +8,13 @@ from itertools import accumulate
 import attrs
 
 from jitir.analysis.outline import Outline, Place
-from jitir.ir.expr import Buffer, Expr, Space, Symbol
+from jitir.ir.expr import Buffer, Expr, Space, Symbol, buffer_of
 from jitir.ir.kernel import Kernel
-from jitir.ir.stmt import Alloc, Let
+from jitir.ir.order import postorder
+from jitir.ir.stmt import Alloc, Let, Send, Store
 from jitir.ir.target import Target
+from jitir.ir.types import ptr
+from jitir.machine.costs import is_computed
 
 
 @attrs.define(eq=False)
@@ -59,6 +62,11 @@ def openings(outline: Outline) -> list[tuple[Place, Symbol]]:
     return [(place, place.stmt.binds) for place in outline.places if isinstance(place.stmt, (Let, Alloc))]
 
 
+def header_buffers(outline: Outline) -> set[Expr]:
+    sends = (place.stmt for place in outline.places if isinstance(place.stmt, Send))
+    return {buffer_of(send.header) for send in sends if send.header is not None}
+
+
 def scopes(outline: Outline, without: Container[Expr] = (), uses: dict[Expr, Place] | None = None) -> list[Scope]:
     """Every let and alloc in order, but those of `without`. With the model `scopes` they close last in, first out."""
     opening = openings(outline)
@@ -93,6 +101,28 @@ def pressure(held: Iterable[Scope], statements: int) -> list[int]:
         changes[scope.place.at] += scope.size
         changes[scope.end + 1] -= scope.size
     return list(accumulate(changes[:-1]))
+
+
+def temporaries(place: Place) -> list[Expr]:
+    """Intermediate results, in order. Masks are in flags, and a let or store has a place for its value."""
+    placed = place.stmt.value if isinstance(place.stmt, Let | Store) else None
+    nodes = postorder(expr for expr in place.exprs if expr.depth > 1)
+    computed = (node for node in nodes if node is not placed and is_computed(node))
+    return [node for node in computed if not node.type.is_bool and node.type is not ptr]
+
+
+def temporary_bytes(place: Place) -> int:
+    """The most that they hold at once, if operands go from left to right and each is freed at its last use."""
+    nodes, sized = postorder(place.exprs), set(temporaries(place))
+    freed_at = dict.fromkeys(place.exprs, len(nodes))
+    changes = [0] * (len(nodes) + 1)
+    for at, node in reversed(list(enumerate(nodes))):
+        if node in sized:
+            changes[at] += value_bytes(node)
+            changes[freed_at[node]] -= value_bytes(node)
+        for child in node.children:  # A broadcast or a negation is read in place, so it keeps its operand.
+            freed_at[child] = max(freed_at.get(child, 0), at if is_computed(node) else freed_at[node])
+    return max(accumulate(changes))
 
 
 def peak_bytes(kernel: Kernel | Outline) -> int:
