@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     parser.add_argument("-o", dest="output", metavar="OUT", help="also write the optimised kernel here")
     parser.add_argument("--emit", choices=STYLES, default="jitir", help="the style of that kernel (default: jitir)")
+    parser.add_argument("--vendor", action="store_true", help="also show what NVRTC or ocloc reports, on their targets")
     add_pass_options(parser)
     add_input_options(parser)
 
@@ -41,7 +42,10 @@ def run(args: argparse.Namespace) -> int:
     module = load_module(args.file, args)
     kernel = only_kernel(for_style(module, args.emit), args.file)
     options = known_options([args.passes], pass_options(args))
-    report = explain(kernel, args.passes, pins=args.pin, forbids=args.forbid, host=module.host, **options)
+    report = explain(
+        kernel, args.passes, pins=args.pin, forbids=args.forbid, host=module.host, vendor=args.vendor, **options
+    )
+    summary = report.summary()  # Before any output, since the compiler may be missing.
     answers = {name: report.why(name) for names in args.why for name in names.split(",")}
     if args.output is not None:
         result = Module([report.kernel], report.host if args.emit == "jitir" else None)
@@ -51,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(report.to_dict() | ({"why": answers} if answers else {}), indent=2))
     elif answers:
-        print(report.summary(), *map("\n".join, answers.values()), sep="\n\n")
+        print(summary, *map("\n".join, answers.values()), sep="\n\n")
     else:
         print(report)
     return 0

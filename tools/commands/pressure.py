@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--top", type=int, default=TOP, metavar="N", help=f"how many values to list (default: {TOP})")
     parser.add_argument("--html", metavar="OUT", help="also write a page with the kernel before and after the passes")
     parser.add_argument("--all-stages", action="store_true", help="for a log, show the figures after each pass")
+    parser.add_argument("--vendor", action="store_true", help="also show what NVRTC or ocloc reports, on their targets")
     add_pass_options(parser)
     add_input_options(parser)
 
@@ -45,18 +46,20 @@ def run(args: argparse.Namespace) -> int:
     check_destination(args.html, [args.file])
     module = load_module(args.file, args)
     kernel = only_kernel(module, args.file)
-    report = pressure(kernel)
+    report = pressure(kernel, vendor=args.vendor)
     if args.html is not None:
         options = known_options([args.passes], pass_options(args))
-        write_output(args.html, to_html(kernel, args.passes, host=module.host, **options))
+        stage = ", ".join([f"kernel {args.kernel}"] * bool(args.kernel) + [f"after {args.after}"] * bool(args.after))
+        page = to_html(kernel, args.passes, stage=stage, host=module.host, vendor=args.vendor, **options)
+        write_output(args.html, page)
     if args.html != "-":
         print(json.dumps(report.to_dict(), indent=2) if args.json else report.to_text(args.top))
     return 0
 
 
 def _all_stages(args: argparse.Namespace) -> int:
-    if args.html is not None or args.after is not None:
-        raise UsageError("--html and --after take one stage, so they cannot go with --all-stages")
+    if args.html is not None or args.after is not None or args.vendor:
+        raise UsageError("--html, --after and --vendor take one stage, so they cannot go with --all-stages")
     load_user_code(args)
     stages = pressure_by_stage(args.file, args.kernel, target=args.target, regs=args.regs, reserved=args.reserved)
     if args.json:

@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--csv", metavar="OUT", help="also write the rows as CSV")
     parser.add_argument("--plot", metavar="OUT.png", help="also draw them, as .png, .svg or .pdf")
+    parser.add_argument("--vendor", action="store_true", help="also show what NVRTC or ocloc reports, on their targets")
     group = parser.add_argument_group("passes")
     group.add_argument("--passes", action="append", metavar="A,B", help="a pipeline; repeat it to compare several")
     group.add_argument("--option", action="append", default=[], metavar="KEY=VALUE", help="an option of a pass")
@@ -63,6 +64,7 @@ def run(args: argparse.Namespace) -> int:
                 budgets,
                 pipelines,
                 vary=vary,
+                vendor=args.vendor,
                 executor=executor,
                 progress=True,
                 imports=args.imports,

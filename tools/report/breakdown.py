@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jitir.analysis.outline import Outline, Place
-from jitir.ir.expr import Cast, Expr, buffer_of
+from jitir.analysis.registers import header_buffers
+from jitir.ir.expr import Cast, Expr
 from jitir.ir.ops import is_pack, is_unpack
 from jitir.ir.order import postorder
 from jitir.ir.stmt import For, If, Let, Loop, Send, Stmt, Store, Switch
@@ -53,11 +54,6 @@ def by_loop(outline: Outline, costs: Sequence[float], held: Sequence[int]) -> li
         )
         for loop, counter, depth in loops
     ]
-
-
-def header_buffers(outline: Outline) -> set[Expr]:
-    sends = (place.stmt for place in outline.places if isinstance(place.stmt, Send))
-    return {buffer_of(send.header) for send in sends if send.header is not None}
 
 
 def by_kind(outline: Outline, model: CostModel) -> dict[str, float]:

@@ -23,8 +23,8 @@ from jitir.ir.target import DEFAULT_TARGET, Target
 from jitir.passes import PASSES, as_pass, optimize
 from jitir.passes.registry import PassLike
 from jitir.tools.parallel import as_finished, open_executor, progress_bar
-from jitir.tools.report.peak import regs_needed
-from jitir.tools.report.pipelines import known_options, options_for
+from jitir.tools.report.demand import Demand, amount
+from jitir.tools.report.pipelines import known_options, options_for, pipeline_of
 from jitir.tools.report.table import Cell, Table, change
 
 Pipeline = str | Sequence[PassLike]
@@ -32,6 +32,21 @@ Source = FilePath | Kernel | Module
 OK, OVER, ERROR = "ok", "over budget", "error"
 DEFAULT_REGS = range(64, 257, 16)
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_SCOPE_COLUMNS = {
+    "regs": "regs",
+    "budget_bytes": "budget B",
+    "peak_bytes": "peak B",
+    "regs_needed": "needs",
+    "overhead": "overhead",
+}
+_COMPILER_COLUMNS = {
+    "regs": "regs",
+    "regs_needed": "needs",
+    "spill_bytes": "spills B",
+    "warps": "warps",
+    "overhead": "overhead",
+}
+_VENDOR_COLUMNS = {"vendor_regs": "compiler regs", "vendor_spill_bytes": "compiler spills B"}
 
 
 @attrs.frozen
@@ -56,6 +71,11 @@ class SweepRow:
     input_overhead: float | None = None
     note: str = ""
     setting: str = ""
+    allocator_regs: int | None = None
+    spill_bytes: int | None = None
+    warps: int | None = None
+    vendor_regs: int | None = None
+    vendor_spill_bytes: int | None = None
 
 
 @attrs.frozen
@@ -98,16 +118,15 @@ def _group_text(rows: list[SweepRow]) -> str:
     if not first.kernel:
         return f"{first.file}: not read"
     title = f"{first.file}: " * bool(first.file) + f"{first.kernel} on {first.target}"
-    cells: list[list[Cell]] = [
-        ["(input)", None, None, row.input_peak_bytes, None, row.input_overhead, None, None]
-        for row in rows
-        if row.input_overhead is not None
-    ][:1]
+    columns = dict(_COMPILER_COLUMNS if any(row.spill_bytes is not None for row in rows) else _SCOPE_COLUMNS)
+    columns |= _VENDOR_COLUMNS if any(row.vendor_regs is not None for row in rows) else {}
+    given = SweepRow("", peak_bytes=first.input_peak_bytes, overhead=first.input_overhead)
+    cells: list[list[Cell]] = [["(input)", *(getattr(given, name) for name in columns), None, None]]
     for above, row in zip([None, *rows], rows):
         status = f"{OVER}: {row.note}" if row.status == OVER else row.status
-        figures = (row.regs, row.budget_bytes, row.peak_bytes, row.regs_needed, row.overhead)
+        figures = (getattr(row, name) for name in columns)
         cells.append([f"{row.pipeline} {row.setting}".rstrip(), *figures, _bought(above, row), status])
-    headings = ["pipeline", ">regs", ">budget B", ">peak B", ">needs", ">overhead", ">change", "status"]
+    headings = ["pipeline", *(f">{heading}" for heading in columns.values()), ">change", "status"]
     return f"{title}\n{Table(headings, cells).text()}"
 
 
@@ -135,6 +154,7 @@ class _Task:
     imports: tuple[str, ...]
     kernel: bytes
     plan: _Plan
+    vendor: bool
 
 
 def _run(task: _Task) -> SweepRow:
@@ -143,19 +163,28 @@ def _run(task: _Task) -> SweepRow:
     kernel, row = pickle.loads(task.kernel), task.row
     if (row.regs or 0) < kernel.target.reserved:
         return attrs.evolve(row, status=OVER, note=f"{kernel.target.reserved} registers are reserved")
-    result = Measured(optimize(kernel, task.plan.passes, regs=row.regs, **task.plan.options))
-    target = result.kernel.target
-    fits = result.peak <= target.budget
+    result = Measured(optimize(kernel, pipeline_of(task.plan.passes), regs=row.regs, **task.plan.options))
+    demand = Demand(result, task.vendor)
+    warps = demand.occupancy(demand.vendor.registers if demand.vendor else demand.regs_needed)
     return attrs.evolve(
         row,
-        status=OK if fits else OVER,
-        budget_bytes=target.budget,
-        peak_bytes=result.peak,
-        regs_needed=regs_needed(result.peak, target),
+        status=OVER if demand.excess else OK,
+        budget_bytes=demand.budget_bytes,
+        peak_bytes=demand.peak_bytes,
+        regs_needed=demand.regs_needed,
         overhead=result.overhead,
         statements=result.size,
-        note="" if fits else f"{result.peak - target.budget} B too many",
+        note=f"{amount(demand.excess, demand.target)} too many" if demand.excess else "",
+        allocator_regs=demand.allocator_regs,
+        spill_bytes=demand.estimate.spills if demand.estimate else None,
+        warps=warps[0] if warps else None,
+        vendor_regs=demand.vendor.registers if demand.vendor else None,
+        vendor_spill_bytes=demand.vendor.spills if demand.vendor else None,
     )
+
+
+def _usual_regs(target: Target) -> Sequence[int]:
+    return {"ptxas": (32, 48, 64, 96, 128, 168, 255), "igc": (128, 256)}.get(target.compiler, DEFAULT_REGS)
 
 
 def _plans(
@@ -197,6 +226,7 @@ def sweep(
     pipelines: str | Iterable[Pipeline] = "default",
     *,
     vary: Mapping[str, Iterable[Any]] | None = None,
+    vendor: bool = False,
     executor: Executor | None = None,
     progress: bool = False,
     imports: Iterable[str] = (),
@@ -211,10 +241,10 @@ def sweep(
     `vary` gives options of the passes several values, and every combination is run. With it, `regs` defaults to
     each kernel's own. A failure becomes a row and the rest goes on.
     Workers import the modules in `imports` first. `kernel` and `after` pick from a file, as in `read`.
-    Other keywords are options of the passes.
+    With `vendor`, the target's compiler is asked about each result. Other keywords are options of the passes.
     """
     sources = [inputs] if isinstance(inputs, str | os.PathLike | Kernel | Module) else list(inputs)
-    budgets = sorted(set((() if vary else DEFAULT_REGS) if regs is None else regs))
+    budgets = sorted(set(regs or ()))
     plans, imports = _plans(pipelines, options, vary or {}), tuple(imports)
     if (not budgets and regs is not None) or not plans:
         raise UsageError("a sweep needs at least one budget and one pipeline")
@@ -226,7 +256,7 @@ def sweep(
     for name in imports:
         import_module(name)
     rows: list[SweepRow | None] = []
-    runs_per_kernel = max(len(budgets), 1) * len(plans)
+    runs_per_kernel = len(budgets or ([0] if vary else DEFAULT_REGS)) * len(plans)
 
     def kernels_of(source: Source) -> Sequence[Kernel]:
         if isinstance(source, Kernel):
@@ -246,17 +276,23 @@ def sweep(
             except JitirError as error:
                 kernels = ()
                 rows.append(SweepRow(file, note=str(error)))
-            bar.total = (bar.total or 0) + (len(kernels) - 1) * runs_per_kernel
+            bar.total = (bar.total or 0) - runs_per_kernel
             for each in kernels:
+                counts = budgets or ([each.target.regs] if vary else _usual_regs(each.target))
+                bar.total += len(counts) * len(plans)
                 given, pickled = Measured(each), pickle.dumps(each)
                 common = SweepRow(
-                    file, each.name, each.target.name, input_peak_bytes=given.peak, input_overhead=given.overhead
+                    file,
+                    each.name,
+                    each.target.name,
+                    input_peak_bytes=Demand(given).peak_bytes,
+                    input_overhead=given.overhead,
                 )
                 for (name, setting), plan in plans.items():
-                    for count in budgets or [each.target.regs]:
+                    for count in counts:
                         rows.append(None)
                         row = attrs.evolve(common, pipeline=name, setting=setting, regs=count)
-                        yield _Task(len(rows) - 1, row, imports, pickled, plan)
+                        yield _Task(len(rows) - 1, row, imports, pickled, plan, vendor)
 
     try:
         with (

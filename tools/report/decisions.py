@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import attrs
@@ -12,11 +13,13 @@ from jitir.analysis.measure import Measured
 from jitir.errors import UsageError
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.target import Target
-from jitir.passes import Context, Remark, as_pipeline, optimize
+from jitir.passes import Context, Remark, optimize
 from jitir.passes.registry import PassLike
+from jitir.tools.report.demand import Demand, amount, in_units, unit
 from jitir.tools.report.invariance import describe_lets
-from jitir.tools.report.peak import describe
-from jitir.tools.report.table import Cell, Table, change, figure, shortened
+from jitir.tools.report.peak import TOP, describe
+from jitir.tools.report.pipelines import pipeline_of
+from jitir.tools.report.table import Cell, Table, aligned, change, cut, figure
 
 _DEEPEST_SHOWN = 24  # Levels. Printing every value of a long chain in full would take quadratic time.
 _VALUE_WIDTH = 48
@@ -32,23 +35,24 @@ def explain(
     regs: int | None = None,
     reserved: int | None = None,
     host: Kernel | None = None,
+    vendor: bool = False,
     **options: Any,
 ) -> Explanation:
     """Optimise a kernel and keep the reasons. With pins or forbids it runs twice, to see what they cost.
 
-    Some passes learn from the `host` that launches the kernel.
+    Some passes learn from the `host` that launches the kernel. With `vendor`, the target's compiler is asked too.
     """
     pins, forbids = _names(pins), _names(forbids)
     if both := [name for name in pins if name in forbids]:
         raise UsageError(f"{both[0]} cannot be both pinned and forbidden")
-    pipeline, before = as_pipeline(passes), kernel.with_target(target, regs, reserved)
+    pipeline, before = pipeline_of(passes), kernel.with_target(target, regs, reserved)
 
     def run(pinned: tuple[str, ...], forbidden: tuple[str, ...], baseline: Explanation | None) -> Explanation:
         context = Context(pins=pinned, forbids=forbidden)
         after = optimize(Module([before], host), pipeline, context=context, **options)
         figures = Measured(before) if baseline is None else baseline.input
         result = context.measure(after.kernels[0])
-        return Explanation(figures, result, context.remarks, pinned, forbidden, baseline, after.host)
+        return Explanation(figures, result, context.remarks, pinned, forbidden, baseline, after.host, vendor)
 
     baseline = run((), (), None)
     if not pins and not forbids:
@@ -83,8 +87,8 @@ def _remark_dict(remark: Remark) -> dict[str, Any]:
     }
 
 
-def _figures(measured: Measured) -> dict[str, Any]:
-    return {"overhead": measured.overhead, "peak_bytes": measured.peak, "statements": measured.size}
+def _figures(measured: Measured, demand: Demand) -> dict[str, Any]:
+    return {"overhead": measured.overhead, **demand.to_dict(), "statements": measured.size}
 
 
 @attrs.frozen(repr=False)
@@ -98,6 +102,12 @@ class Explanation:
     forbids: tuple[str, ...] = ()
     baseline: Explanation | None = None
     host: Kernel | None = None  # That of the optimised kernel.
+    vendor: bool = False
+
+    @cached_property
+    def demands(self) -> tuple[Demand, Demand]:
+        """Of the input and of the output."""
+        return Demand(self.input, self.vendor), Demand(self.output, self.vendor)
 
     @property
     def kernel(self) -> Kernel:
@@ -106,12 +116,15 @@ class Explanation:
 
     @property
     def decisions(self) -> list[Remark]:
-        """Those that save the most come first."""
-        return sorted((remark for remark in self.remarks if remark.done), key=lambda remark: -remark.saves)
+        """Those that save or cost the most come first."""
+        return sorted((remark for remark in self.remarks if remark.done), key=lambda remark: -abs(remark.saves))
 
     @property
     def refusals(self) -> list[Remark]:
-        return sorted((remark for remark in self.remarks if not remark.done), key=lambda remark: -remark.saves)
+        """What would have cost more than it saves is no loss, and is left out unless it was asked for."""
+        asked = {*self.pins, *self.forbids}
+        refused = (each for each in self.remarks if not each.done and (each.saves >= 0 or each.subject in asked))
+        return sorted(refused, key=lambda remark: -remark.saves)
 
     @property
     def cost(self) -> float:
@@ -146,9 +159,9 @@ class Explanation:
 
     def _outcome(self, name: str) -> str:
         remarks = [remark for remark in self.remarks if remark.subject == name]
-        done = any(remark.done for remark in remarks)
+        done = any(remark.done and remark.holds >= 0 for remark in remarks)  # To recompute is to give up a register.
         if name in self.pins and remarks:
-            return "obeyed" if done else f"not obeyed: {remarks[-1].reason}"
+            return "obeyed" if done else f"not obeyed: {remarks[-1].reason or 'it does not fit'}"
         if name in self.forbids and done:
             return f"not obeyed: the result still does '{remarks[-1].action}'"
         was_done = self.baseline is not None and any(remark.subject == name for remark in self.baseline.decisions)
@@ -159,41 +172,60 @@ class Explanation:
     def to_dict(self) -> dict[str, Any]:
         found: dict[str, Any] = {
             "kernel": self.kernel.name,
-            "budget_bytes": self.kernel.target.budget,
-            "input": _figures(self.input),
-            "output": _figures(self.output),
+            "budget_bytes": self.demands[1].budget_bytes,
+            "input": _figures(self.input, self.demands[0]),
+            "output": _figures(self.output, self.demands[1]),
             "decisions": list(map(_remark_dict, self.decisions)),
             "refusals": list(map(_remark_dict, self.refusals)),
         }
         if self.baseline:
-            found |= {"baseline": _figures(self.baseline.output), "cost": self.cost, "outcomes": self.outcomes}
+            found |= {
+                "baseline": _figures(self.baseline.output, self.baseline.demands[1]),
+                "cost": self.cost,
+                "outcomes": self.outcomes,
+            }
         return found
 
-    def table(self, done: bool) -> Table:
-        """Of the decisions, or of the refusals."""
+    def table(self, done: bool, whole: bool = False) -> Table:
+        """Of the decisions, or of the refusals. Long values are cut, unless they are wanted `whole`."""
         rows: list[list[Cell]] = []
+        target = self.kernel.target
         for remark in self.decisions if done else self.refusals:
-            line, value = remark.loc.line if remark.loc else None, shortened(_value_text(remark), _VALUE_WIDTH)
+            line, value = remark.loc.line if remark.loc else None, _value_text(remark)
+            value = value if whole else cut(value, _VALUE_WIDTH)
             details: list[Cell] = [value or remark.reason] if done else [remark.reason, value]
-            rows.append([remark.subject, remark.action, remark.saves or None, remark.holds or None, line, *details])
+            rows.append(
+                [
+                    remark.subject,
+                    remark.action,
+                    remark.saves or None,
+                    in_units(remark.holds, target) or None,
+                    line,
+                    *details,
+                ]
+            )
         if done:
-            return Table(["name", "action", ">saves", ">holds B", ">line", "what"], rows)
-        return Table(["name", "action", ">would save", ">would hold B", ">line", "reason", "what"], rows)
+            return Table(["name", "action", ">saves", f">holds {unit(target)}", ">line", "what"], rows)
+        return Table(["name", "action", ">would save", f">would hold {unit(target)}", ">line", "reason", "what"], rows)
 
     def summary(self) -> str:
         old, new = self.input, self.output
-        excess = new.peak - self.kernel.target.budget
-        lines = [
-            describe(self.kernel),
-            f"  overhead  {figure(old.overhead)} -> {figure(new.overhead)} instructions per thread, estimated",
-            f"  peak      {old.peak} -> {new.peak} B{f', OVER by {excess} B' if excess > 0 else ''}",
-        ]
+        target, (given, result) = self.kernel.target, self.demands
+        over = f", OVER by {amount(result.excess, target)}" if result.excess else ""
+        figures = {
+            "overhead": f"{figure(old.overhead)} -> {figure(new.overhead)} instructions per thread, estimated",
+            "peak": f"{in_units(given.peak_bytes, target)} -> {amount(result.peak_bytes, target)}{over}",
+        }
+        for (name, was), now in zip(given.figures().items(), result.figures().values()) if target.compiler else ():
+            figures |= {name: now} if was == now else {f"{name} before": was, f"{name} after": now}
+        lines = [describe(self.kernel), aligned(figures)]
         if self.baseline:
-            free = self.baseline.output
+            free, sizes = self.baseline.output, (self.baseline.demands[1].peak_bytes, result.peak_bytes)
+            low, high = (in_units(size, target) for size in sizes)
             lines += [
                 "\nAgainst the optimiser's own choice",
                 f"  overhead  {figure(free.overhead)} -> {figure(new.overhead)} ({change(self.cost)})",
-                f"  peak      {free.peak} -> {new.peak} B ({change(new.peak - free.peak)})",
+                f"  peak      {low} -> {high} {unit(target)} ({change(high - low)})",
             ]
         for name, outcome in self.outcomes.items():
             lines.append(f"  {'pin' if name in self.pins else 'forbid'} {name}: {outcome}")
@@ -202,4 +234,6 @@ class Explanation:
     def __str__(self) -> str:
         decisions = f"Decisions\n{self.table(True).text()}" if self.decisions else "No decisions."
         refusals = f"Refusals\n{self.table(False).text()}" if self.refusals else "No refusals."
-        return f"{self.summary()}\n\n{decisions}\n\n{refusals}"
+        spills = self.demands[1].spill_table(TOP)
+        spilled = f"\n\nLikely to be spilled, dearest first\n{spills.text()}" if spills.rows else ""
+        return f"{self.summary()}\n\n{decisions}\n\n{refusals}{spilled}"

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from functools import cached_property
+from math import prod
+from operator import add
 from typing import Any, NamedTuple
 
 from jitir.analysis.liveness import live_pressure, live_ranges
 from jitir.analysis.measure import Measured
+from jitir.analysis.registers import header_buffers
 from jitir.errors import JitirError, Location, ParseError
 from jitir.files import FilePath, stages, to_lines
 from jitir.ir.expr import Buffer
@@ -15,19 +18,22 @@ from jitir.ir.stmt import Stmt
 from jitir.ir.target import Target
 from jitir.ir.verify import verify
 from jitir.machine.costs import CostModel
+from jitir.passes.shorten_scopes import shortened
 from jitir.text.names import choose_names
 from jitir.text.syntax import as_identifier
-from jitir.tools.report.breakdown import LoopCost, by_kind, by_loop, header_buffers, line_of
-from jitir.tools.report.table import Cell, Table, figure, percent, shortened
+from jitir.tools.report.breakdown import LoopCost, by_kind, by_loop, line_of
+from jitir.tools.report.demand import Demand, amount, in_units, unit
+from jitir.tools.report.table import Cell, Table, aligned, cut, figure, percent
 
 TOP = 15
+TEMPORARIES = "temporaries"
 
 
 class Value(NamedTuple):
     """A let or an alloc that takes registers. Its ranges are of statements, numbered from 0 in program order."""
 
     name: str
-    kind: str  # "buffer", "header", or the type of a let.
+    kind: str  # "buffer", "header", "temporaries", or the type of a let.
     bytes: int
     line: int | None
     held: range
@@ -44,32 +50,34 @@ class Statement(NamedTuple):
 
 
 def pressure(
-    kernel: Kernel, *, target: Target | str | None = None, regs: int | None = None, reserved: int | None = None
+    kernel: Kernel,
+    *,
+    target: Target | str | None = None,
+    regs: int | None = None,
+    reserved: int | None = None,
+    vendor: bool = False,
 ) -> Pressure:
-    """The report of `jitir pressure`."""
+    """The report of `jitir pressure`. With `vendor`, the target's compiler is asked too."""
     verify(kernel)
-    return Pressure(kernel.with_target(target, regs, reserved))
-
-
-def regs_needed(peak_bytes: int, target: Target) -> int:
-    """The fewest registers, reserved ones included, whose budget holds that peak."""
-    return -(-peak_bytes // target.grf_bytes) + target.reserved
+    return Pressure(kernel.with_target(target, regs, reserved), vendor)
 
 
 class Pressure:
     """`held`, `live` and `costs` have a figure for each statement."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, vendor: bool = False) -> None:
         self.kernel = kernel
         self._measured = measured = Measured(kernel)
         self._outline = measured.outline
         self._ranges = live_ranges(self._outline, measured.scopes)
         self._model = CostModel(kernel.target, self._outline.data)
-        self.held = measured.pressure
-        self.live = live_pressure(self._ranges, self._outline)
+        self.demand = Demand(measured, vendor)
+        self.held = measured.with_temporaries
+        self._temporaries = [whole - scopes for whole, scopes in zip(self.held, measured.pressure)]
+        self.live = list(map(add, live_pressure(self._ranges, self._outline), self._temporaries))
         self.costs = [self._outline.cost(place, self._model) for place in self._outline.places]
-        self.budget_bytes = kernel.target.budget
-        self.peak_bytes = measured.peak
+        self.budget_bytes = self.demand.budget_bytes
+        self.peak_bytes = self.demand.peak_bytes
         self.live_peak_bytes = max(self.live, default=0)
         self.overhead = sum(self.costs)
 
@@ -92,7 +100,8 @@ class Pressure:
     @cached_property
     def peak_at(self) -> Statement | None:
         """Among the statements at the peak, the first at which the most is live. None if nothing is held."""
-        at_peak = [at for at, size in enumerate(self.held) if size == self.peak_bytes > 0]
+        most = max(self.held, default=0)
+        at_peak = [at for at, size in enumerate(self.held) if size == most > 0]
         return self._statement(max(at_peak, key=self.live.__getitem__)) if at_peak else None
 
     @cached_property
@@ -106,7 +115,12 @@ class Pressure:
     @cached_property
     def holders(self) -> list[Value]:
         """What is held at the peak, largest first."""
-        held = [value for value in self.values if self.peak_at and self.peak_at.number in value.held]
+        if not self.peak_at:
+            return []
+        at = range(self.peak_at.number, self.peak_at.number + 1)
+        held = [value for value in self.values if at.start in value.held]
+        if size := self._temporaries[at.start]:
+            held.append(Value("(beyond the reserved registers)", TEMPORARIES, size, self.peak_at.line, at, [at]))
         return sorted(held, key=lambda value: -value.bytes)
 
     @cached_property
@@ -131,11 +145,11 @@ class Pressure:
             "target": target.name,
             "regs": target.regs,
             "budget_bytes": self.budget_bytes,
-            "peak_bytes": self.peak_bytes,
+            **self.demand.to_dict(),
             "peak_at": self.peak_at and self.peak_at._asdict(),
             "live_peak_bytes": self.live_peak_bytes,
             "live_peak_at": self.live_peak_at and self.live_peak_at._asdict(),
-            "regs_needed": regs_needed(self.peak_bytes, target),
+            "reordering_wins_bytes": self.reordering_wins,
             "holders": [
                 {"name": v.name, "kind": v.kind, "bytes": v.bytes, "line": v.line, "live": self._live_at_peak(v)}
                 for v in self.holders
@@ -146,54 +160,75 @@ class Pressure:
             "by_kind": self.by_kind,
         }
 
-    @property
-    def verdict(self) -> str:
-        spare, needed = self.budget_bytes - self.peak_bytes, regs_needed(self.peak_bytes, self.kernel.target)
-        return (
-            f"{spare} B free, fits {needed} registers"
-            if spare >= 0
-            else f"OVER by {-spare} B, needs {needed} registers"
-        )
+    @cached_property
+    def reordering_wins(self) -> int:
+        """The bytes by which `shorten-scopes` lowers the peak. The live peak is only a bound on that."""
+        return self._measured.peak - shortened(self._measured).peak
+
+    def figures(self) -> dict[str, str]:
+        """The head of the report, by name."""
+        target, demand = self.kernel.target, self.demand
+        live = amount(self.live_peak_bytes, target) + " by exact liveness"
+        live += f", at {where(self.live_peak_at)}" if self.live_peak_at else ""
+        if target.compiler:
+            found = {
+                "peak": f"{amount(self.peak_bytes, target)} by liveness, once rescheduled: {demand.verdict}",
+                "as written": live,
+            }
+        else:
+            model = target.register_model + " and temporaries" * (self.peak_bytes > self._measured.peak)
+            wins = f"{self.reordering_wins} B, by the pass shorten-scopes" if self.reordering_wins else "nothing"
+            found = {
+                "peak": f"{self.peak_bytes} B by {model}: {demand.verdict}",
+                "live peak": live,
+                "reordering": f"would win {wins}",
+            }
+        return found | demand.figures() | {"overhead": f"{figure(self.overhead)} instructions per thread, estimated"}
 
     def loop_table(self) -> Table:
         rows: list[list[Cell]] = [
             [
                 "  " * loop.depth + loop.counter,
                 *(loop.line, loop.trips, loop.own_overhead, percent(loop.own_overhead, self.overhead)),
-                *(loop.overhead, loop.peak_bytes),
+                *(loop.overhead, in_units(loop.peak_bytes, self.kernel.target)),
             ]
             for loop in self.by_loop
         ]
         outside = self.outside_loops
         rows.append(["outside loops", None, None, outside, percent(outside, self.overhead), None, None])
-        return Table(["loop", ">line", ">trips", ">own", ">share", ">with inner", ">peak B"], rows)
+        return Table(
+            ["loop", ">line", ">trips", ">own", ">share", ">with inner", f">peak {unit(self.kernel.target)}"], rows
+        )
 
     def kind_table(self) -> Table:
         rows: list[list[Cell]] = [[kind, cost, percent(cost, self.overhead)] for kind, cost in self.by_kind.items()]
         return Table(["kind", ">overhead", ">share"], rows)
 
     def _holder_table(self, top: int) -> Table:
+        target = self.kernel.target
         rows: list[list[Cell]] = [
-            [value.name, value.kind, value.bytes, value.line, "yes" if self._live_at_peak(value) else "no"]
+            [
+                value.name,
+                value.kind,
+                in_units(value.bytes, target),
+                value.line,
+                "yes" if self._live_at_peak(value) else "no",
+            ]
             for value in self.holders[:top]
         ]
         if rest := self.holders[top:]:
-            rows.append([f"{len(rest)} more", None, sum(value.bytes for value in rest), None, None])
-        return Table(["value", "kind", ">bytes", ">line", "live"], rows)
+            rows.append([f"{len(rest)} more", None, in_units(sum(value.bytes for value in rest), target), None, None])
+        return Table(["value", "kind", ">regs" if target.compiler else ">bytes", ">line", "live"], rows)
 
     def to_text(self, top: int = TOP) -> str:
         """Lists the `top` largest of the values that are held at the peak."""
-        gap, live_at = self.peak_bytes - self.live_peak_bytes, self.live_peak_at
-        parts = [
-            f"{describe(self.kernel)}\n"
-            f"  peak       {self.peak_bytes} B by scopes: {self.verdict}\n"
-            f"  live peak  {self.live_peak_bytes} B by exact liveness{f', at {_where(live_at)}' if live_at else ''}: "
-            f"reordering could win {f'up to {gap} B' if gap else 'nothing'}\n"
-            f"  overhead   {figure(self.overhead)} instructions per thread, estimated"
-        ]
+        parts = [f"{describe(self.kernel)}\n{aligned(self.figures())}"]
         if self.peak_at:
-            parts.append(f"The peak is at {_where(self.peak_at)}\n  {shortened(self.peak_at.text, 110)}")
+            which = "As written, the" if self.kernel.target.compiler else "The"
+            parts.append(f"{which} peak is at {where(self.peak_at)}\n  {cut(self.peak_at.text, 110)}")
             parts.append(f"Held there, largest first\n{self._holder_table(top).text()}")
+        if (spills := self.demand.spill_table(top)).rows:
+            parts.append(f"Likely to be spilled, dearest first\n{spills.text()}")
         if self.overhead:
             parts.append(f"Overhead by loop\n{self.loop_table().text()}")
             parts.append(f"Overhead by kind\n{self.kind_table().text()}")
@@ -205,13 +240,14 @@ class Pressure:
 
 def describe(kernel: Kernel) -> str:
     target = kernel.target
+    cap = target.regs_for(prod(kernel.threads))
     return (
-        f"{kernel.name} on {target.name}: {target.regs} registers of {target.grf_bytes} B, "
-        f"{target.reserved} reserved, budget {target.budget} B"
+        f"{kernel.name} on {target.name}: {cap} registers of {target.grf_bytes} B, "
+        f"{target.reserved} reserved, budget {amount((cap - target.reserved) * target.register_bytes, target)}"
     )
 
 
-def _where(statement: Statement) -> str:
+def where(statement: Statement) -> str:
     return f"line {statement.line}" if statement.line else f"statement {statement.number + 1}"
 
 

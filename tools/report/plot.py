@@ -72,12 +72,13 @@ def _by_setting(figure: Figure, series: dict[_Key, list[SweepRow]]) -> None:
         for regs in budgets
         if (its := [row for row in rows if row.regs == regs])
     ]
-    legend = {}
+    legend: dict[str, Any] = {}
     for number, (label, rows) in enumerate(lines):
         style, places = _style(number, len(lines) > _MOST_NAMED), [settings.index(row.setting) for row in rows]
         regs, costs = [row.regs_needed for row in rows], [row.overhead for row in rows]
         legend[label] = _draw(trade, rows, costs, style, regs)
         _draw(needs, rows, regs, style, places)
+        legend |= _draw_vendor(needs, places, [row.vendor_regs for row in rows], style)
     _name_points(trade, [row for _, rows in lines for row in rows])
     if any(row.status == OVER for _, rows in lines for row in rows):
         legend["over budget: does not fit"] = needs.plot([], [], "x", color=_GREY)[0]
@@ -111,18 +112,26 @@ def _by_budget(figure: Figure, series: dict[_Key, list[SweepRow]]) -> None:
     overhead, peak = figure.subplots(1, 2, sharex=True)
     kernels = list(dict.fromkeys(key[:2] for key in series))
     relative, crowded = len(kernels) > 1, len(series) > _MOST_NAMED and len(kernels) > 1
+    spills = all(row.spill_bytes is not None for rows in series.values() for row in rows)
     labels = _labels(list(series), by_pipeline=crowded)
     styles = {label: _style(number, crowded) for number, label in enumerate(dict.fromkeys(labels))}
-    legend = {}
+    legend: dict[str, Any] = {}
     for label, rows in zip(labels, series.values()):
-        costs = [_percent_left(row) if relative else row.overhead for row in rows]
-        legend[label] = _draw(overhead, rows, costs, styles[label])
+        costs = [row.spill_bytes if spills else _percent_left(row) if relative else row.overhead for row in rows]
+        caps = [row.regs or 0 for row in rows]
+        legend[label] = (
+            overhead.plot(caps, costs, **styles[label])[0] if spills else _draw(overhead, rows, costs, styles[label])
+        )
+        legend |= _draw_vendor(overhead, caps, [row.vendor_spill_bytes for row in rows], styles[label])
+        _draw_vendor(peak, caps, [row.vendor_regs for row in rows], styles[label])
         _draw(peak, rows, [row.regs_needed for row in rows], styles[label])
     if any(row.status == OVER for rows in series.values() for row in rows):
         legend["over budget: does not fit"] = peak.plot([], [], "x", color=_GREY)[0]
     budgets = sorted({row.regs or 0 for rows in series.values() for row in rows})
     legend["budget"] = peak.plot(budgets, budgets, "--", color=_GREY, linewidth=1, zorder=1)[0]
     _name_axes(overhead, peak, budgets, relative)
+    if spills:
+        overhead.set(title="Spills (lower is better)", ylabel="bytes of spill stores and loads in the code")
     title = f"{len(kernels)} kernels, one line for each kernel and pipeline" if relative else _kernel_label(*kernels[0])
     figure.suptitle(_plain(title))
     figure.legend(legend.values(), map(_plain, legend), loc="outside lower center", ncols=2 if relative else 4)
@@ -175,6 +184,14 @@ def _draw(
     unmet = [value if row.status == OVER else nan for row, value in zip(rows, values)]
     axes.plot(regs, unmet, "x", color=style["color"], markersize=style["markersize"])
     return axes.plot(regs, met, **style)[0]
+
+
+def _draw_vendor(axes: Axes, at: list[int], values: list[Any], style: dict[str, Any]) -> dict[str, Any]:
+    """Its entry for the legend, if the compiler was asked."""
+    if None in values:
+        return {}
+    axes.plot(at, values, ":", color=style["color"], marker="*", markersize=style["markersize"])
+    return {"the vendor's compiler; the others are the model": axes.plot([], [], ":*", color=_GREY)[0]}
 
 
 def _name_axes(overhead: Axes, peak: Axes, budgets: list[int], relative: bool) -> None:

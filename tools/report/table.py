@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 
 import attrs
 
 Cell = str | float | None
+
+
+class Markup(str):
+    """A cell that is HTML already."""
 
 
 def figure(value: float) -> str:
@@ -24,8 +28,13 @@ def percent(part: float, whole: float) -> str:
     return f"{part / whole if whole else 0:.0%}"
 
 
-def shortened(text: str, width: int) -> str:
+def cut(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def aligned(figures: Mapping[str, str]) -> str:
+    width = max(map(len, figures))
+    return "\n".join(f"  {name:{width}}  {text}" for name, text in figures.items())
 
 
 def _shown(cell: Cell) -> str:
@@ -58,6 +67,7 @@ class Table:
         lines = []
         for number, row in enumerate(self._cells()):
             tag = "td" if number else "th"
-            cells = (f'<{tag} class="{"right" if right else "left"}">{escape(text)}</{tag}>' for text, right in row)
+            texts = ((text if isinstance(text, Markup) else escape(text), right) for text, right in row)
+            cells = (f'<{tag} class="{"right" if right else "left"}">{text}</{tag}>' for text, right in texts)
             lines.append(f"<tr>{''.join(cells)}</tr>\n")
         return f"<table>{''.join(lines)}</table>"
