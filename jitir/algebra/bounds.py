@@ -52,7 +52,7 @@ class Bounds:
                     rest = self.polys.subtract(Sum(poly), self.polys.scale(Sum(fact), times))
                     yield self.lowest(rest, steps) + times * known.lo
                     break
-        terms = [term for term in poly.terms if len(term[0].atoms) == 1 and _can_open(term[0].atoms[0])]
+        terms = [term for term in poly.terms if len(term[0].atoms) == 1 and self._can_open(term[0].atoms[0])]
         if terms:
             monomial, by = term = max(terms, key=_urgency)
             rest = Sum(self.polys.of_terms([other for other in poly.terms if other is not term], poly.ramp))
@@ -70,9 +70,9 @@ class Bounds:
 
         if isinstance(atom, Select):
             cond = algebra.lift(atom.cond)
-            with self.conditions.assuming(cond):
+            with algebra.assuming(cond, per_lane=True):
                 first = with_atom_as(a)
-            with self.conditions.assuming(self.conditions.negated(cond)):
+            with algebra.assuming(self.conditions.negated(cond), per_lane=True):
                 second = with_atom_as(b)
             yield min(first, second)
         elif atom.op is Op.MIN or atom.op is Op.MAX:
@@ -90,9 +90,9 @@ class Bounds:
         elif by < 0 and a.range.lo >= 0:
             yield with_atom_as(a)
 
-
-def _can_open(atom: Expr) -> bool:
-    return atom.type.is_int and (isinstance(atom, Select) or (isinstance(atom, Binary) and atom.op in _OPENED))
+    def _can_open(self, atom: Expr) -> bool:
+        is_known = isinstance(atom, Select) or (isinstance(atom, Binary) and atom.op in _OPENED)
+        return is_known and atom.type.is_int and not self.algebra.data.is_data(atom)
 
 
 def _urgency(term: Term) -> tuple[bool, int, bool]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from jitir.algebra.conditions import ALWAYS, Conditions, Mask
 from jitir.algebra.polynomials import Polynomials, Sum
 from jitir.algebra.sum_writer import SumWriter
-from jitir.ir.expr import LOADS, Binary, Cast, Expr, Imm, Select, Shuffle, Ternary, Unary, Var, cast
+from jitir.ir.expr import LOADS, Apply, Binary, Cast, Expr, Imm, Select, Shuffle, Ternary, Unary, Var, cast
 from jitir.ir.ops import BITWISE, COMPARES, SHIFTS, Op, is_pack, is_unpack
 from jitir.ir.order import settle_operands
 from jitir.ir.stmt import For, Let, Store
@@ -37,6 +37,12 @@ class Induction(NamedTuple):
     trips: int | None
 
 
+def _mixes_lanes(node: Expr) -> bool:
+    if isinstance(node, Cast):
+        return node.type.lanes != node.a.type.lanes
+    return isinstance(node, Apply) or (isinstance(node, Shuffle) and not node.is_broadcast)
+
+
 class Algebra:
     """Maps the integers of a kernel to sums and its masks to conjunctions, with `lift`, and back, with `write`.
 
@@ -58,19 +64,37 @@ class Algebra:
         self._values: dict[Expr, Any] = {}  # For data and pointers: the node with its other parts rewritten.
         self._unguarded = self._values
         self._guarded: dict[int, dict[Expr, Any]] = {}
+        self._all_lanes: tuple[int, Any, Any] | None = None  # The state outside the first guard on single lanes.
         self._inlined: list[Let] = []
         self._loading: list[Expr] = []
         self._flattened: set[Expr] = set()
 
     @contextmanager
-    def assuming(self, mask: Mask) -> Iterator[None]:
+    def assuming(self, mask: Mask, per_lane: bool = False) -> Iterator[None]:
+        """The guard of a branch holds in all lanes. That of a select is `per_lane`: it says nothing of the others."""
         self.forget_loads()
-        outer = self._values
-        with self.conditions.assuming(mask):
-            self._values = self._guarded.setdefault(self.conditions.scope, {}) if mask else outer
+        conditions, outer = self.conditions, (self._values, self._all_lanes)
+        if per_lane and mask.lanes > 1 and not self._all_lanes:
+            self._all_lanes = conditions.scope, conditions.facts, self._values
+        with conditions.assuming(mask, per_lane):
+            self._values = self._guarded.setdefault(conditions.scope, {}) if mask else self._values
             yield
         self.forget_loads()
-        self._values = outer
+        self._values, self._all_lanes = outer
+
+    @contextmanager
+    def inside(self, node: Expr) -> Iterator[None]:
+        """For the operands of a node. If it takes values from other lanes, guards on single lanes are set aside."""
+        conditions, all_lanes = self.conditions, self._all_lanes
+        if not all_lanes or not _mixes_lanes(node):
+            yield
+            return
+        self.forget_loads()
+        inner, self._all_lanes = (conditions.scope, conditions.facts, self._values), None
+        conditions.scope, conditions.facts, self._values = all_lanes
+        yield
+        self.forget_loads()
+        (conditions.scope, conditions.facts, self._values), self._all_lanes = inner, all_lanes
 
     def forget_loads(self) -> None:
         """Call it when `read` may give another answer."""
@@ -82,6 +106,9 @@ class Algebra:
         values = self._values
         if node in values:
             return values[node]
+        if self._all_lanes and _mixes_lanes(node):
+            with self.inside(node):
+                return self.lift(node)
         if node.depth > _RECURSION:
             settle_operands(node, values, self.lift)
         if node.children and node.children[0].type is ptr and (read := self.read(node)) is not None:

@@ -58,13 +58,13 @@ class Conditions:
         self.quotients: dict[Expr | None, tuple[Sum, int]] = {}  # Atoms that are a sum divided by a constant.
         self.facts: dict[Poly, Range] = {}
         self.scope = 0  # A number for the guards in force.
-        self._scopes: dict[tuple[int, Mask], tuple[int, dict[Poly, Range]]] = {}
+        self._scopes: dict[tuple[int, Mask, bool], tuple[int, dict[Poly, Range]]] = {}
         self._formulas: dict[Expr | None, Formula] = {}
 
     @contextmanager
-    def assuming(self, mask: Mask) -> Iterator[None]:
-        """Inside a guard, its conditions narrow the ranges."""
-        outer, key = (self.scope, self.facts), (self.scope, mask)
+    def assuming(self, mask: Mask, per_lane: bool = False) -> Iterator[None]:
+        """Inside a guard, its conditions narrow the ranges. Use `Algebra.assuming`, which calls this."""
+        outer, key = (self.scope, self.facts), (self.scope, mask, per_lane)
         if key in self._scopes:
             self.scope, self.facts = self._scopes[key]
         elif mask:

@@ -10,18 +10,21 @@ import math
 from collections.abc import Sequence
 
 from jitir.generate.random_exprs import ExprMaker
-from jitir.ir.expr import Expr, Imm, Var
+from jitir.ir.expr import Binary, Expr, Imm, Var
 from jitir.ir.kernel import Kernel, Param
 from jitir.ir.make import broadcast, vector
+from jitir.ir.ops import Op
 from jitir.ir.order import postorder
 from jitir.ir.stmt import Call, If, Stmt
 from jitir.ir.types import Type
 from jitir.rules.deciding import holds_for
+from jitir.rules.matching import in_lanes
 from jitir.rules.rule import Instance, Rule, conjuncts, wants_const, wildcards_in
 
 _SMALL = (2, 1, 4, 0, 3, 8, -1, 6, 16, 12, 7, -2, -4, 5, 32, 31, -8)
 _REALS = (1.0, 2.0, 0.0, -0.0, -1.0, 0.5, 3.0, 0.1, 1e30, math.inf, math.nan)
 _REACHES = (0, 1, 3, 100, 1 << 20, 1 << 64)
+_TESTS = (Op.LT, Op.EQ, Op.LE, Op.NE)
 _TRIALS = 150
 _LANES = 4
 
@@ -35,10 +38,13 @@ def rule_kernel(rules: Sequence[Rule], maker: ExprMaker) -> Kernel:
         values[wildcard] = _value(wildcard.type, values, maker)
     params, guards, new = list[Param](), list[Expr](), dict[Expr, Expr]()
     lanes = _LANES if maker.chance(5) else 1
-    for wildcard, value in values.items():
+    for wildcard, value in sorted(values.items(), key=lambda item: item[0].type.is_bool):
         var, type_ = Var(wildcard.name, wildcard.type), wildcard.type
         new[wildcard] = value if wants_const(wildcard) else var
-        if type_.is_bool:
+        numbers = [each for each in new.values() if each.type.is_int]
+        if type_.is_bool and numbers and maker.choose(3):
+            new[wildcard] = Binary(maker.pick(_TESTS), maker.pick(numbers), maker.pick(numbers))
+        elif type_.is_bool:
             params.append(Param(number := Var(wildcard.name), (0, 3)))
             new[wildcard] = number < 2
         elif type_.is_float and new[wildcard] is var:
@@ -54,7 +60,7 @@ def rule_kernel(rules: Sequence[Rule], maker: ExprMaker) -> Kernel:
             spread = broadcast(new[wildcard], lanes)
             new[wildcard] = spread + vector(Imm(lane % 2, type_) for lane in range(lanes)) if has_ramp else spread
     for node in postorder([instance.pattern], new):
-        new[node] = node.with_children([new[child] for child in node.children])
+        new[node] = in_lanes(node, [new[child] for child in node.children])
     body: Stmt = Call("use", [new[instance.pattern]])
     for guard in guards:
         body = If(guard, [body])

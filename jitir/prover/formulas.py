@@ -97,6 +97,15 @@ class Formula(ABC):
             return {Op.AND: z3.And, Op.OR: z3.Or, Op.XOR: z3.Xor}[node.op](a, b)
         return self._binary(node.op, a, b, node.operand_type)
 
+    def constant(self, model: Any, var: Expr) -> Imm:
+        """The value of a variable in one of the solver's models."""
+        value, type_ = model.eval(self.value(var), model_completion=True), var.type
+        if not type_.is_float:
+            return Imm(z3.is_true(value) if type_.is_bool else type_.wrap(value.as_long()), type_)
+        if value.isNaN():
+            return Imm(float("nan"), type_)
+        return Imm.from_bits(z3.simplify(z3.fpToIEEEBV(value)).as_long(), type_)
+
     def _aligned(self, *values: Any) -> tuple[Any, ...]:
         return values
 
@@ -108,10 +117,6 @@ class Formula(ABC):
 
     @abstractmethod
     def converted(self, node: Expr, to: Type) -> Any: ...
-
-    @abstractmethod
-    def constant(self, model: Any, var: Expr) -> Imm:
-        """The value of a number in one of the solver's models."""
 
     @abstractmethod
     def _leaf(self, node: Expr) -> Any: ...
@@ -146,9 +151,6 @@ class Integers(Formula):
         if node.type is to:
             return self.value(node)
         return z3.If(self.value(node), 1, 0) if node.type.is_bool else self._wrapped(self.value(node), to)
-
-    def constant(self, model: Any, var: Expr) -> Imm:
-        return Imm(model.eval(self.value(var), model_completion=True).as_long(), var.type)
 
     def _leaf(self, node: Expr) -> Any:
         if node.type.is_float:
@@ -282,14 +284,6 @@ class Bits(Formula):
         whole = z3.fpToSBV(z3.RTZ(), wide, z3.BitVecSort(to.bits + 1))
         inside = z3.If(z3.fpIsNaN(wide), 0, _resized(whole, to.bits))
         return z3.If(wide <= float(to.lo), to.lo, z3.If(wide >= float(to.hi + 1), to.hi, inside))
-
-    def constant(self, model: Any, var: Expr) -> Imm:
-        value = model.eval(self.value(var), model_completion=True)
-        if var.type.is_int:
-            return Imm(var.type.wrap(value.as_long()), var.type)
-        if value.isNaN():
-            return Imm(float("nan"), var.type)
-        return Imm.from_bits(z3.simplify(z3.fpToIEEEBV(value)).as_long(), var.type)
 
     def _leaf(self, node: Expr) -> Any:
         if not isinstance(node, Imm):

@@ -65,7 +65,8 @@ class Decider:
             return self.holds(a, found, wanted) and self.holds(b, found, wanted)
         if self.holds(a, found, wanted):
             return True
-        with self.algebra.assuming(self._mask(a, found, not wanted) or ALWAYS):  # `b` matters only where `a` fails.
+        elsewhere = self._mask(a, found, not wanted) or ALWAYS  # `b` matters only where `a` does not decide.
+        with self.algebra.assuming(elsewhere, per_lane=True):
             return self.holds(b, found, wanted)
 
     def _mask(self, condition: Expr, found: Bindings, wanted: bool) -> Mask | None:

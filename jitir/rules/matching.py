@@ -7,7 +7,8 @@ from typing import Any
 
 from jitir.algebra.canonical import Algebra
 from jitir.algebra.polynomials import Sum
-from jitir.ir.expr import Apply, Binary, Expr, Imm, Select, Shuffle, Unary, cast
+from jitir.ir.expr import Apply, Binary, Cast, Expr, Imm, Select, Shuffle, Unary, cast
+from jitir.ir.intrinsics import function_named
 from jitir.ir.make import broadcast
 from jitir.ir.ops import COMMUTATIVE, Op
 from jitir.ir.order import postorder
@@ -23,7 +24,8 @@ _MIRRORED = {Op.GT: Op.LT, Op.GE: Op.LE}
 def head(node: Any) -> Hashable:
     """The operator. `a > b` counts as `b < a`."""
     if node.__class__ is Apply:
-        return node.name, node.options, len(node.args)
+        is_scalar = all(each.type.lanes == 1 for each in (node, *node.args))
+        return node.name, node.options, len(node.args), is_scalar or function_named(node.name).per_lane
     op = getattr(node, "op", node.__class__)
     return _MIRRORED.get(op, op)
 
@@ -44,6 +46,14 @@ def operands_of(node: Expr) -> list[Expr]:
         return [_converted(child, node.operand_type) for child in node.children][:: -1 if node.op in _MIRRORED else 1]
     converts = isinstance(node, Unary | Select)
     return [_converted(c, node.type if converts and not c.type.is_bool else c.type) for c in node.children]
+
+
+def in_lanes(node: Expr, operands: Sequence[Expr]) -> Expr:
+    """A node of a rule over these operands, which may be vectors."""
+    lanes = max([operand.type.lanes for operand in operands], default=1)
+    if isinstance(node, Cast):
+        return cast(node.type.x(lanes), operands[0])
+    return node.with_children([each if each.type.is_bool else broadcast(each, lanes) for each in operands])
 
 
 def as_sum(algebra: Algebra, bound: Expr | Sum) -> Sum:
@@ -119,8 +129,7 @@ class Matcher:
                 new[node] = bound if isinstance(bound, Expr) else self.algebra.write(bound, node.type.x(bound.lanes))
                 continue
             operands = [new[child] for child in node.children]
-            width = max(operand.type.lanes for operand in operands)
-            made = node.with_children([each if each.type.is_bool else broadcast(each, width) for each in operands])
+            made = in_lanes(node, operands)
             is_const = all(isinstance(each, Imm) and not each.type.is_float for each in operands)
             if is_const and not made.type.is_float and not ranges.may_fail(made) and not ranges.of(made).step:
                 made = Imm.from_bits(ranges.of(made).lo, made.type)

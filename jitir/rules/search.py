@@ -165,7 +165,8 @@ class Search:
         in_sum = is_ring(node) and not self.algebra.data.is_data(node)
         in_sum = in_sum and (node.op is not Op.MUL or node.a.is_const or node.b.is_const)
         steps = [self._part_of_sum if in_sum and is_ring(child) else self._search for child in node.children]
-        return _rebuilt(node, [step(child, nesting) for step, child in zip(steps, node.children)])
+        with self.algebra.inside(node):
+            return _rebuilt(node, [step(child, nesting) for step, child in zip(steps, node.children)])
 
     def _part_of_sum(self, node: Expr, nesting: int) -> Best:
         best = self._with_best_operands(node, nesting)
@@ -180,7 +181,7 @@ class Search:
         algebra = self.algebra
         mask = algebra.lift(cond) if node.children and cond.type.lanes in (1, node.type.lanes) else None
         if isinstance(mask, Mask) and mask != ALWAYS:
-            with algebra.assuming(mask if truth else algebra.conditions.negated(mask)):
+            with algebra.assuming(mask if truth else algebra.conditions.negated(mask), per_lane=True):
                 best = self._search(node, nesting)
             if not algebra.ranges.may_fail(best.expr):
                 return best
