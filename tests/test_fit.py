@@ -41,7 +41,7 @@ def crowded(count=24, type_=f32, threads=4):
 
 
 def tangled(seed, type_=None):
-    """Floats and integers from a random graph, with a loop, masks, a branch and an array that is changed in place."""
+    """Floats and integers from a random graph, with a loop, masks, a branch, gathers and an array that is changed in place."""
     rng = random.Random(seed)
     type_ = type_ or rng.choice([f32, f64, jitir.s32])
     with jitir.Builder("tangled", threads=2) as build:
@@ -58,6 +58,7 @@ def tangled(seed, type_=None):
             lambda a, b, c: src[rng.randrange(16), i],
             lambda a, b, c: src.load((rng.randrange(16), i), mask=a < b),
             lambda a, b, c: dst[rng.randrange(4), i],
+            lambda a, b, c: src[jitir.convert(a, jitir.s32) & 15, i],
             lambda a, b, c: acc[rng.randrange(4)],
         ]
 
@@ -72,8 +73,9 @@ def tangled(seed, type_=None):
             return values
 
         outer = grow([src[k, i] for k in range(8)], range(16))
+        row = build.let("row", jitir.convert(outer[-1], jitir.s32) & 3)
         with build.loop(3) as k:
-            inner = grow(outer[-12:], [k, k + 1, 2])
+            inner = grow(outer[-12:], [k, k + 1, 2, row])
             with build.guard(inner[-1] < inner[-2]):
                 dst[k + 4, i] = inner[-3]
         grow(outer, range(8, 16))
@@ -109,7 +111,8 @@ def test_every_candidate_keeps_the_bits(seed, regs, recipe):
 
 @given(strategies.kernels(), RECIPES)
 def test_candidates_of_any_kernel_keep_its_results(kernel, recipe):
-    kernel = kernel.with_target("sm_90", 3)
+    params = [attrs.evolve(param, restrict=param.symbol in kernel.buffers) for param in kernel.params]
+    kernel = attrs.evolve(kernel, params=params).with_target("sm_90", 3)
     candidate = Candidates(kernel).kernel_of(recipe)
     jitir.verify(candidate)
     assert jitir.check(kernel, candidate, compare="results", count=4).difference is None

@@ -18,11 +18,9 @@ from jitir.fitting.writing import rewritten, statements_of, without_fences
 from jitir.ir.kernel import Kernel
 
 USUAL_MARGIN = 4
-_USUAL_PRICE = 3.0
-_WHOLE_ROUNDS, _PART_ROUNDS = (
-    5,
-    40,
-)  # Of bisection. Their number is fixed, so that the result does not depend on a clock.
+_USUAL_PRICE, HIGHEST_PRICE = 3.0, 8.0
+# Of bisection. Their number is fixed, so that the result does not depend on a clock.
+_WHOLE_ROUNDS, _PART_ROUNDS = 4, 26
 
 
 class Means(enum.IntEnum):
@@ -91,20 +89,30 @@ class Candidates:
 
 
 def good_orders(graph: Graph, room: int) -> list[list[int]]:
-    """The order with the lowest peak, and the one that is cheapest when values may be got back."""
-    links, rng = Dependences(graph), Random(0)
-    sizes, weights = [float(node.size) for node in graph.nodes], prices(graph, _USUAL_PRICE)
+    """The order with the lowest peak, and the cheapest ones when values may be got back at a low and a high price."""
+    links, rng, sizes = Dependences(graph), Random(0), [float(node.size) for node in graph.nodes]
 
     def peak(order: list[int]) -> int:
         return max(pressures(graph, links.with_loads(order)))
 
-    def cost(order: list[int]) -> float:
-        return planned(graph, links.with_loads(order), room, _USUAL_PRICE).cost(_USUAL_PRICE)
-
-    lowest = min(links.first_orders(sizes), key=peak)
+    lowest = min(links.first_orders(sizes) + links.interleaved_orders(sizes), key=peak)
     for _ in range(2 * (peak(lowest) > room)):
         lowest = min(lowest, links.eager(bisected(links, lowest, sizes, 0, rng), sizes), key=peak)
-    least, best = min((cost(order), order) for order in [lowest, *links.first_orders(weights)])
+    found = [lowest]
+    for price in _USUAL_PRICE, HIGHEST_PRICE:
+        found.append(_cheapest(links, found, room, price, rng))
+    return list(map(links.with_loads, found))
+
+
+def _cheapest(links: Dependences, known: list[list[int]], room: int, price: float, rng: Random) -> list[int]:
+    """Bisects the whole order a few times, and then parts of it, and keeps each change that the plan gains by."""
+
+    def cost(order: list[int]) -> float:
+        return planned(links.graph, links.with_loads(order), room, price).cost(price)
+
+    weights = prices(links.graph, price)
+    seeds = [*known, links.operations, *links.first_orders(weights), *links.interleaved_orders(weights)]
+    least, best = min((cost(order), order) for order in seeds)
     for round_ in range(_WHOLE_ROUNDS + _PART_ROUNDS):
         if not least:
             break
@@ -112,4 +120,4 @@ def good_orders(graph: Graph, room: int) -> list[list[int]]:
         start = rng.randint(0, len(best) - length)
         order = bisected(links, best, weights, rng.choice((0.2, 0.5, 0.8)), rng, (start, start + length))
         least, best = min((least, best), (cost(order), order))
-    return [links.with_loads(lowest), links.with_loads(best)]
+    return best

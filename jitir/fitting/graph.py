@@ -158,9 +158,10 @@ class _Builder:
         self.cells: dict[Load, Expr] = {}  # What each element of a promoted array holds now.
         self.stored: dict[Load, Store] = {}
         self.graph.background = kernel.held[self.start]
+        handlers: dict[type, Any] = {Let: self._let, Store: self._store, Alloc: self._alloc, Send: self._send}
         for place in places:
             self.stmt = place.stmt
-            getattr(self, f"_{type(self.stmt).__name__.lower()}")(self.stmt)
+            handlers[type(self.stmt)](self.stmt)
         self._close()
 
     def _let(self, let: Let) -> None:
@@ -275,6 +276,8 @@ class _Builder:
 
     def _input(self, var: Var) -> Var:
         """Parameters are in constant memory, and the grid's variables can be read again, so neither takes a node."""
+        if self.kernel.outline.data.is_data(var):
+            self.data.add(var)
         if var in self.kernel.lives:
             self.graph.inputs.append(self._add(Node(None, var.name, self.kernel.words(var)), var))
             self.graph.background -= self.kernel.words(var)
@@ -312,10 +315,8 @@ class _Builder:
             if self.kernel.root(value.buffer) in self.written:
                 self._order(at, Access(value.buffer, value.offset, span(value.type, value.stride)), False)
                 return var
-            is_constant = (
-                value.buffer.space is Space.GLOBAL and self.kernel.root(value.buffer) not in self.kernel.written
-            )
-            node.repeatable = is_constant and value.type in PINNABLE
+            is_constant = self.kernel.root(value.buffer) not in self.kernel.written
+            node.repeatable = is_constant and value.buffer.space is Space.GLOBAL and value.type in PINNABLE
         else:
             is_division = isinstance(value, Binary) and value.op in (Op.DIV, Op.MOD, Op.DIV_UP)
             called = self.kernel.outline.costs.own(value) if isinstance(value, Apply) else 1

@@ -93,3 +93,16 @@ class Dependences:
         roots = [at for at in self.operations if not self.followers[at]]
         seeds = [self.depth_first(each, needs) for each in (roots, roots[::-1], sorted(roots, key=needs.__getitem__))]
         return [self.eager(seed, weights) for seed in (self.operations, *seeds)]
+
+    def interleaved_orders(self, weights: Sequence[float]) -> list[list[int]]:
+        """Orders that advance all long sums together, as when each takes a term from every shared value in turn."""
+        height, ready = [0] * len(self.awaited), [-1] * len(self.awaited)
+        for at in reversed(self.operations):
+            height[at] = max((height[each] + 1 for each in self.followers[at]), default=0)
+        for at in self.operations:  # The last shared value that each needs.
+            ready[at] = (
+                at if len(self.followers[at]) > 1 else max((ready[each] for each in self.awaited[at]), default=-1)
+            )
+        joins = [at for at in self.operations if len(self.awaited[at]) > 1 or not self.followers[at]]
+        seeds = sorted(joins, key=lambda at: -height[at]), sorted(joins, key=ready.__getitem__)
+        return [self.eager(self.depth_first(seed, height), weights) for seed in seeds]

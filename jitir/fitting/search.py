@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from jitir.errors import UsageError
-from jitir.fitting.candidates import USUAL_MARGIN, Candidates, Means, Recipe
+from jitir.fitting.candidates import HIGHEST_PRICE, USUAL_MARGIN, Candidates, Means, Recipe
 from jitir.fitting.model import modelled_figures, per_lane
 from jitir.fitting.timing import Timer, gpu_timer
 from jitir.fitting.vendor import BACKEND_OF, Figures, compiler_of, vendor_figures
@@ -18,7 +18,7 @@ from jitir.ir.verify import verify
 
 GROWTH = 0.1
 MOST_TRIALS = 15
-_PRICES = (1.2, 2.0, 3.0, 5.0, 8.0)
+_PRICES = (1.2, 2.0, 3.0, 5.0, HIGHEST_PRICE)
 _FENCE_EVERY = 24
 _SAME = 1.03  # Spills or times that are this close are a draw, which the milder means win.
 
