@@ -12,7 +12,7 @@ import jitir
 from jitir.backends.dialects import CUDA
 from jitir.backends.lanes.mapping import Mapping
 from jitir.backends.runtime.cache import cached
-from jitir.backends.runtime.compiled import Compiled
+from jitir.backends.runtime.compiled import Built, Compiled
 from jitir.backends.runtime.passing import Parameters
 from jitir.backends.source import source_of
 from jitir.interp.run import runnable
@@ -34,11 +34,11 @@ extern "C" const char *launch(void **given, unsigned *sizes, bool backwards) {{
 
 def on_shim(program, lanes=None, exact=True, backwards=False, edit=str):
     """As `jitir.compile`. With `backwards` the last thread runs ahead, and not the first. `edit` changes the source."""
-    entries = {}
+    kernels = {}
 
     def launcher_of(signature):
         name, source = signature.kernel.name, source_of([signature.kernel], CUDA, Mapping(lanes, exact))
-        entry = entries[name] = source.entries[0]
+        entry = source.entries[0]
         declared = re.search(rf"void jitir_{name}\((.*?)\) {{", source.text, re.S)[1]
         types = [re.sub(r"(__restrict__)? *\w+$", "", each.strip()) for each in declared.split(",") if each != "void"]
         args = ", ".join(f"*({type_} *)cells[{at}]" for at, type_ in enumerate(types))
@@ -51,6 +51,8 @@ def on_shim(program, lanes=None, exact=True, backwards=False, edit=str):
         function = ctypes.CDLL(os.fspath(cached([text, COMMAND], build))).launch
         function.restype, parameters = ctypes.c_char_p, Parameters(signature.kernel, entry)
 
+        kernels[name] = parameters
+
         def launch(args, grid):
             values = zip(parameters.dtypes, parameters.values(args))
             cells = [np.array([v if dtype else v.memory.address + v.offset], dtype or np.uint64) for dtype, v in values]
@@ -60,4 +62,4 @@ def on_shim(program, lanes=None, exact=True, backwards=False, edit=str):
 
         return launch
 
-    return Compiled(*runnable(program, launcher_of), entries)
+    return Compiled("c", lambda queue: Built(*runnable(program, launcher_of), kernels))

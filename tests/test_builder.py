@@ -235,3 +235,27 @@ def test_a_store_to_an_attribute_that_does_not_exist_is_refused():
         out.value = 1
     with pytest.raises(AttributeError, match="val"):
         build.registers("total", j.s32).val = 1
+
+
+def test_a_while_loop_reads_its_condition_before_each_trip():
+    build = j.Builder("first_zero")
+    data, at = build.buffer("data", j.s32, [6]), build.registers("at", j.s32, init=1)
+    with build.loop_while(lambda: data[at.value].ne(0)):
+        at.value += 1
+    data[0] = at.value
+    for values, expected in (([9, 1, 1, 1, 0, 1], 4), ([9, 0, 1, 1, 0, 1], 1)):
+        j.run(build.finish(), array := np.int32(values))
+        assert array[0] == expected
+    with pytest.raises(j.IRTypeError, match="give a function"):
+        build.loop_while(at.value < 3)
+
+
+def test_tags_go_to_the_statements_that_are_built_inside():
+    build = j.Builder("tagged")
+    with build.tagged("outer"):
+        build.let("a", 1)
+        with build.tagged("inner"), build.loop(2):
+            build.let("b", 2)
+    build.let("c", 3)
+    both = ("outer", "inner")
+    assert [stmt.tags for stmt in j.statements(build.finish())] == [("outer",), both, both, ()]

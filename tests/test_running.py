@@ -19,8 +19,10 @@ from jitir.backends.runtime import cuda, opencl
 from jitir.backends.runtime.cache import cached
 
 
-def copier(strides=None):
+def copier(strides=None, slm=0):
     build = j.Builder("copy")
+    if slm:
+        build.shared("spare", j.u8, [slm]).atomic_add(0, 1)
     rows = build.scalar("rows", range=(0, 8))
     src = build.buffer("src", j.f32, [rows, None], strides)
     dst = build.buffer("dst", j.f32, [rows, src.shape[1]], strides)
@@ -155,7 +157,7 @@ class PretendDriver:
     """Keeps device memory on the host, and runs `copier` in Python on the arguments that it is passed."""
 
     def __init__(self, real):
-        self.CUdevice_attribute = real.CUdevice_attribute
+        self.CUdevice_attribute, self.CUfunction_attribute = real.CUdevice_attribute, real.CUfunction_attribute
         self.memory, self.calls, self.status = {}, collections.Counter(), Status.CUDA_SUCCESS
 
     def __getattr__(self, name):
@@ -166,7 +168,7 @@ class PretendDriver:
         return call
 
     def cuDeviceGetAttribute(self, attribute, device):
-        return Status.CUDA_SUCCESS, 9 if attribute.name.endswith("MAJOR") else 0
+        return Status.CUDA_SUCCESS, {"MAJOR": 9, "MINOR": 0, "OPTIN": 227 << 10}[attribute.name[-5:]]
 
     def cuMemAlloc(self, size):
         block = np.zeros(size, np.uint8)
@@ -187,7 +189,8 @@ class PretendDriver:
         kinds = [ctypes.c_int32, ctypes.c_uint64, ctypes.c_uint64, ctypes.c_float, ctypes.c_int32]
         cells = (ctypes.c_uint64 * len(kinds)).from_address(pointers)
         rows, src, dst, factor, columns = (kind.from_address(cell).value for kind, cell in zip(kinds, cells))
-        assert (extents, slm, stream, extra) == ([rows, 1, 1, 1, 1, 1], 0, 0, 0)
+        assert (extents, extra) == ([rows, 1, 1, 1, 1, 1], 0)
+        self.launched = slm, stream, src, dst
         src, dst = (np.ctypeslib.as_array((ctypes.c_float * (rows * columns)).from_address(at)) for at in (src, dst))
         dst[:] = src * factor
         return (self.status,)
@@ -214,3 +217,86 @@ def test_a_grid_that_cuda_cannot_launch_says_how_to_cap_it(monkeypatch):
     monkeypatch.setattr(cuda, "open_device", lambda: cuda.Device(driver))
     with pytest.raises(j.RunError, match=r"at most 65535 along axes 1 and 2.*max_grid"):
         j.compile(j.Kernel("empty", (), ()), "cuda")(grid=(1, 65_536))
+
+
+@pytest.fixture
+def driver(monkeypatch):
+    require("nvrtc")
+    pretend = PretendDriver(pytest.importorskip("cuda.bindings.driver"))
+    monkeypatch.setattr(cuda, "open_device", lambda: cuda.Device(pretend))
+    return pretend
+
+
+@pytest.mark.parametrize(("size", "dynamic"), [(48 << 10, 0), (64 << 10, 64 << 10)])
+def test_cuda_takes_slm_beyond_48_kib_from_the_launch(size, dynamic, driver):
+    j.compile(copier(slm=size), "cuda")(floats(2, 3), floats(2, 3), 1.0)
+    assert (driver.launched[0], driver.calls["cuFuncSetAttribute"]) == (dynamic, bool(dynamic))
+    with pytest.raises(j.EmitError, match="needs 262144 bytes of SLM, and the device has 232448"):
+        j.compile(copier(slm=256 << 10), "cuda")
+
+
+class Exported:
+    """A numpy array that shows only DLPack, and may claim to be on a GPU, as the pretend driver's memory is."""
+
+    def __init__(self, array, device=(1, 0), is_old=False):
+        self.array, self.device, self.is_old = array, device, is_old
+
+    def __dlpack_device__(self):
+        return self.device
+
+    def __dlpack__(self, stream=None, **newer):
+        if newer and self.is_old:
+            raise TypeError
+        self.stream = stream
+        return self.array.__dlpack__(**newer)
+
+
+def test_cuda_takes_device_arrays_without_a_copy_on_the_callers_stream(driver):
+    run, src, dst = j.compile(copier(), "cuda"), floats(2, 3), floats(2, 3)
+    exported, described = Exported(src, (2, 0)), SimpleNamespace(__cuda_array_interface__=dst.__array_interface__)
+    described.__cuda_array_interface__["stream"] = 9
+    run.on(SimpleNamespace(cuda_stream=7))(exported, described, 2.0)
+    assert (dst == 2 * src).all() and driver.launched[1:] == (7, src.ctypes.data, dst.ctypes.data)
+    assert (exported.stream, driver.calls["cuStreamSynchronize"], driver.calls["cuCtxSynchronize"]) == (7, 1, 0)
+    run(exported, dst, 3.0)  # A numpy array beside it is copied, so the call waits.
+    assert (dst == 3 * src).all() and driver.launched[1:3] == (1, src.ctypes.data) and run.seconds > 0
+    with pytest.raises(j.UsageError, match="axis 0 of dst must have size 2, got 3"):
+        run(exported, Exported(floats(3, 3), (2, 0)), 1.0)
+    with pytest.raises(j.UsageError, match="nor on the first GPU"):
+        run(Exported(src, (2, 1)), dst, 1.0)
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_host_c_takes_dlpack(is_old):
+    run, src, dst = runner(copier([None, None]), "c"), floats(3, 2).T, floats(2, 6)
+    run(Exported(src, is_old=is_old), factor=2.0, dst=Exported(dst[:, 1::2], is_old=is_old))
+    assert (dst[:, 1::2] == 2 * src).all() and (dst[:, ::2] == floats(2, 6)[:, ::2]).all()
+    with pytest.raises(j.UsageError, match="cannot be passed" if is_old else "dst is read-only"):
+        run(src, Exported(np.broadcast_to(src, (2, 3)), is_old=is_old), 1.0)
+    with pytest.raises(j.UsageError, match="in cuda memory, and the kernel was compiled for c"):
+        run(Exported(src, (2, 0)), src, 1.0)
+
+
+def test_opencl_takes_arrays_of_the_callers_context_without_a_copy():
+    run, cl, arrays = runner(copier([None, None]), "opencl"), *map(pytest.importorskip, ["pyopencl", "pyopencl.array"])
+    context = cl.Context([opencl.open_queue().device])
+    both = arrays.to_device(cl.CommandQueue(context), floats(4, 3))
+    run(both[:2], both[2:], 2.0)
+    run(both[2:], host := floats(2, 3), 2.0)
+    assert (both.get()[2:] == 2 * floats(2, 3)).all() and (host == 4 * floats(2, 3)).all()
+    with pytest.raises(j.UsageError, match="different OpenCL contexts"):
+        run(both[:2], arrays.to_device(opencl.open_queue(), host), 1.0)
+
+
+@pytest.mark.parametrize("cores", [2, 3, 40])
+def test_host_c_runs_each_group_once_on_several_cores(cores):
+    require("c")
+    build = j.Builder("count", threads=2)
+    counts, shared = build.buffer("counts", j.s32, [2, 3, 5, 2]), build.shared("shared", j.s32, [2])
+    shared[j.thread_id(0)] = 1
+    build.barrier()
+    counts[j.group_id(2), j.group_id(1), j.group_id(0), j.thread_id(0)] += shared[1 - j.thread_id(0)]
+    j.compile(build.finish(), cores=cores)(array := np.zeros((2, 3, 5, 2), np.int32), grid=(5, 3, 2))
+    assert (array == 1).all()
+    counts.atomic_add((0, 0, 0, 0), 1)
+    assert "one core" in j.compile(build.finish(), cores=cores).remarks[0]

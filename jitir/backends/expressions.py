@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 from jitir.backends.calls import CallSite
@@ -32,6 +33,7 @@ from jitir.ir.order import postorder
 from jitir.ir.types import Type, ptr, s32, s64, u8
 
 _LONGEST = 160  # Characters. A longer operand gets a variable, which also bounds how deep parentheses nest.
+_MOST_SPELLED_OUT = 128  # Lanes of a shuffle that has no formula.
 _MOST_LISTED = 16  # Lanes. A longer shuffle gets a formula if it has one, since a list is slow to compile.
 
 
@@ -190,6 +192,8 @@ class Expressions:
             step = spacing([imm.bits for imm in lanes])
             if step is not None and abs(step) * type_.lanes + abs(lanes[0].bits) <= s32.hi:
                 return plus_lanes(number(lanes[0].bits), step)
+        if type_.lanes > _MOST_SPELLED_OUT and len(node.parts) <= _MOST_LISTED:
+            return self._looked_up(node, operands)
         picks = Counter(part for part, _ in node.sources())
         parts = {
             part: self.settled(part, code) if picks[part] > 1 else code for part, code in zip(node.parts, operands)
@@ -201,6 +205,18 @@ class Expressions:
         texts = (c_cast(held_as(type_), item) if type_.bits < 32 and not node.is_const else item for item in items)
         listed = f"[{type_.lanes}] = {{{', '.join(item.text for item in texts)}}}"
         return Code(f"{self.out.declare('lanes', f'const {held_as(type_)} ', listed)}[l]")
+
+    def _looked_up(self, node: Shuffle, operands: list[Code]) -> Code:
+        """The parts go end to end into an array, and a table of indices picks from that."""
+        *starts, total = accumulate((part.type.lanes for part in node.parts), initial=0)
+        joined = self.out.declare("parts", f"{held_as(node.type)} ", f"[{total}]")
+        for part, code, start in zip(node.parts, operands, starts):
+            place = plus_lanes(number(start), int(part.type.lanes > 1)).text
+            self.out.for_lanes(
+                part.type.lanes, f"{joined}[{place}] = {self.operators.converted(code, part, node.type).text};"
+            )
+        table = self.out.declare("picks", "const s32 ", f"[] = {{{', '.join(map(str, node.indices))}}}")
+        return Code(f"{joined}[{table}[l]]")
 
     def argument(self, node: Expr, code: Code) -> str:
         """An argument of a `CallSite`."""

@@ -48,6 +48,8 @@ class KernelFunction:
     With `lanes`, each so many of its threads must be one sub-group.
     """
 
+    cores = 1
+
     def __init__(self, kernel: Kernel, support: Support, lanes: int = 1) -> None:
         self.kernel, self.dialect, self.lanes = kernel, support.dialect, lanes
         self.out, self.layout = Writer(support, lanes > 1), Layout(kernel)

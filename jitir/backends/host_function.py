@@ -50,8 +50,9 @@ class HostFunction(KernelFunction):
     and returns 0, or 1 if it is out of memory.
     """
 
-    def __init__(self, kernel: Kernel, support: Support) -> None:
+    def __init__(self, kernel: Kernel, support: Support, cores: int = 1) -> None:
         super().__init__(kernel, support)
+        self.cores = cores
         self._takes_turns = prod(kernel.threads) > 1
         self._kept = _across_barriers(kernel) if self._takes_turns else set()
         self._barriers = self._stack_bytes = 0
@@ -108,10 +109,15 @@ class HostFunction(KernelFunction):
 
     def _entry(self, turn: str, memory: list[str]) -> list[str]:
         groups, counts, threads = ([f"{kind}{axis}" for axis in range(3)] for kind in _KINDS)
-        lines = [f"int {entry_name(self.kernel)}({self.signature(*(f's32 {count}' for count in counts))}) {{"]
+        sizes = [f"s32 {name}" for name in [*counts, *["grid_part"] * (self.cores > 1)]]
+        lines = [f"int {entry_name(self.kernel)}({self.signature(*sizes)}) {{"]
         if memory:
             lines += [f"  struct {{ {' '.join(memory)} }} *group = malloc(sizeof *group);", "  if (!group) return 1;"]
+        if self.cores > 1:
+            share = f"((s64){' * '.join(counts)} + {self.cores - 1}) / {self.cores}"
+            lines += [f"  const s64 grid_share = {share};", "  s64 grid_at = -grid_part * grid_share;"]
         lines += _loops(groups, counts, "  ")
+        lines += ["  if ((u64)grid_at++ < (u64)grid_share)"] * (self.cores > 1)
         each_thread = _loops(threads, [str(count) for count in self.kernel.threads], "    ")
         if self._barriers:
             lines += ["  for (int barrier = 0, next = -1; next; barrier = next)", *each_thread, f"      next = {turn};"]

@@ -19,13 +19,15 @@ from jitir.backends.ramps import with_ramps_inlined
 from jitir.backends.support import Support
 from jitir.backends.words import with_dots_on_words
 from jitir.errors import EmitError, UsageError
+from jitir.ir.atomics import ATOMICS
 from jitir.ir.expr import Apply, Dim, Expr
 from jitir.ir.headers import with_stored_headers
 from jitir.ir.kernel import Kernel, Module
-from jitir.ir.stmt import Store
+from jitir.ir.stmt import Send, Store
 from jitir.ir.types import s4, tf32, u4
 from jitir.ir.verify import verify
 from jitir.ir.visitor import Mutator
+from jitir.ir.walk import statements
 
 
 @attrs.frozen
@@ -36,6 +38,7 @@ class Entry:
     threads: tuple[int, int, int]
     dynamic_slm: int
     lanes: int  # GPU threads for each of the IR's.
+    cores: int  # With more than one, host C takes the number of a part of the grid, and runs only that.
     remark: str
 
 
@@ -70,8 +73,11 @@ def _function(kernel: Kernel, support: Support, mapping: Mapping) -> tuple[Kerne
     if lanes > 1:
         return KernelFunction(kernel, support, lanes), remark
     kernel = with_dots_on_words(with_ramps_inlined(with_chains_rolled(_Expander(dialect).mutate(kernel))))
-    kind = HostFunction if dialect is C else KernelFunction
-    return kind(with_loops_closed(kernel) if dialect is OPENCL else kernel, support), remark
+    if dialect is C:
+        if mapping.cores > 1 and any(isinstance(s, Send) and s.message.op in ATOMICS for s in statements(kernel)):
+            return HostFunction(kernel, support), "It runs on one core, since host C's atomics are plain updates."
+        return HostFunction(kernel, support, mapping.cores), remark
+    return KernelFunction(with_loops_closed(kernel) if dialect is OPENCL else kernel, support), remark
 
 
 def source_of(kernels: Sequence[Kernel], dialect: Dialect, mapping: Mapping) -> Source:
@@ -83,7 +89,7 @@ def source_of(kernels: Sequence[Kernel], dialect: Dialect, mapping: Mapping) -> 
     top = support.text_before("\n".join(drafts))
     macros = set(re.findall(r"#\s*define\s+(\w+)", top))
     texts = [_comment(f, remark) + f.out.named(draft, macros) for (f, remark), draft in zip(functions, drafts)]
-    entries = [Entry(f.dims, f.kernel.threads, f.dynamic_slm, f.lanes, remark) for f, remark in functions]
+    entries = [Entry(f.dims, f.kernel.threads, f.dynamic_slm, f.lanes, f.cores, remark) for f, remark in functions]
     return Source("\n\n".join([top, *texts]).lstrip() + "\n", entries)
 
 

@@ -12,7 +12,7 @@ import attrs
 import numpy as np
 
 from jitir.errors import RunError, UsageError
-from jitir.interp.memory import ArrayMemory, Pointer, elements_spanned
+from jitir.interp.memory import ArrayMemory, ForeignArray, Pointer, elements_spanned
 from jitir.interp.operators import Value, conversion, dtype_of, stored_dtype
 from jitir.interp.program import Program
 from jitir.interp.slots import Slots
@@ -20,6 +20,7 @@ from jitir.ir.expr import Buffer, Dim, Expr, Var
 from jitir.ir.floats import EIGHT_BIT_FORMATS
 from jitir.ir.kernel import Kernel, Module, Param
 from jitir.ir.order import postorder
+from jitir.ir.shapes import dense_strides
 from jitir.ir.stmt import Launch, View
 from jitir.ir.types import f32, f64, s32
 from jitir.ir.walk import statements
@@ -73,20 +74,30 @@ def _layout(buffer: Buffer, dtype: Any, shape: Extents, byte_strides: Extents) -
     return strides, elements_spanned(shape, strides) * width
 
 
+def _is_contiguous(array: Any) -> bool:
+    axes = zip(array.shape, array.strides, dense_strides(array.shape))
+    return 0 in array.shape or all(size == 1 or stride == dense * array.dtype.itemsize for size, stride, dense in axes)
+
+
 def array_pointer(buffer: Buffer, array: Any, written: bool) -> Pointer:
     """A pointer through which a kernel reads and writes the array itself. With no element type it counts bytes."""
-    if not isinstance(array, np.ndarray) or array.dtype.hasobject:
+    if isinstance(array, np.ndarray) and not array.dtype.hasobject:
+        address, is_writable = array.ctypes.data, array.flags.writeable
+    elif isinstance(array, ForeignArray):
+        address, is_writable = array.address, array.is_writable
+    else:
         raise UsageError(f"{buffer.name} must be a numpy array, got {type(array).__name__}")
     if buffer.elem:
         shape = array.shape
         strides, size = _layout(buffer, array.dtype, shape, array.strides)
-    elif array.flags.c_contiguous:
-        shape, strides, size = (min(array.nbytes, s32.hi),), (1,), array.nbytes
+    elif _is_contiguous(array):
+        size = math.prod(array.shape) * array.dtype.itemsize
+        shape, strides = (min(size, s32.hi),), (1,)
     else:
         raise UsageError(f"{buffer.name} must be contiguous")
-    if written and not array.flags.writeable:
+    if written and not is_writable:
         raise UsageError(f"{buffer.name} is read-only, and the kernel writes to it")
-    return Pointer(ArrayMemory(buffer.name, array, array.ctypes.data, size), 0, 0, size, shape, strides)
+    return Pointer(ArrayMemory(buffer.name, array, address, size), 0, 0, size, shape, strides)
 
 
 def _declarations(param: Param) -> Iterator[tuple[str, int, Expr]]:

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 import attrs
@@ -67,6 +68,27 @@ def bytes_at(address: int, size: int) -> Any:
     return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), np.uint8)
 
 
+@attrs.frozen(eq=False)
+class ForeignArray:
+    """Another library's array, which `owner` keeps alive. Its strides count bytes."""
+
+    place: str  # The back end whose device holds it, or host.
+    owner: Any = attrs.field(repr=False)
+    address: int
+    dtype: Any
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    is_writable: bool
+    queue: Any  # The stream or queue on which a kernel is to use it.
+    written_on: int | None = None  # A CUDA stream that may still be writing it.
+
+    def on_host(self) -> Any:
+        """The same memory as a numpy array."""
+        facts = {"shape": self.shape, "strides": self.strides, "data": (self.address, not self.is_writable)}
+        facts |= {"version": 3, "typestr": f"|V{self.dtype.itemsize}"}  # type: ignore[dict-item]
+        return np.asarray(SimpleNamespace(__array_interface__=facts, owner=self.owner)).view(self.dtype)
+
+
 class ArrayMemory(Memory):
     """The user's array, from its first element to its last. Compiled kernels need only its address."""
 
@@ -75,6 +97,8 @@ class ArrayMemory(Memory):
 
     @cached_property
     def bytes(self) -> Any:
+        if isinstance(self.array, ForeignArray):
+            raise RunError(f"{self.name} is on a device, so only a launched kernel can read or write it")
         data = bytes_at(self.address, self.size)
         data.flags.writeable = self.array.flags.writeable
         return data

@@ -32,6 +32,7 @@ class Mapping:
     sub_groups: tuple[int, ...] | None = None
     matrix_width: int = 0
     most_threads: int = 1024
+    cores: int = 1  # Of the host.
 
     def apply(self, kernel: Kernel, dialect: str) -> tuple[Kernel, int, str]:
         """The kernel to emit, its lanes, and a remark. With 1 lane it is the same kernel."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import time
 import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 
 from jitir.backends.function import entry_name
 from jitir.backends.runtime.cache import cached
-from jitir.backends.runtime.passing import Parameters, optional_module, transfers
+from jitir.backends.runtime.passing import Parameters, on_device, optional_module, transfers
 from jitir.errors import EmitError, RunError, UsageError
 from jitir.interp.arguments import Grid, Signature
 from jitir.interp.run import Launcher
@@ -125,20 +126,29 @@ def cuda_launcher(signature: Signature, source: str, parameters: Parameters, opt
         _result(driver.cuMemcpyDtoH(into.ctypes.data, address, len(into)))
 
     def run(args: Sequence[Any], grid: Grid, cleanup: contextlib.ExitStack) -> None:
-        copies, places = transfers(signature, args)
+        (copies, places), resident = transfers(signature, args), on_device(args)
         starts: list[int] = []
         for copy in copies:
             starts.append(int(_result(driver.cuMemAlloc(copy.size))))
             cleanup.callback(driver.cuMemFree, starts[-1])
             _result(driver.cuMemcpyHtoD(starts[-1] + copy.skip, copy.host.ctypes.data, len(copy.host)))
+        addresses = {pointer: starts[copy] + offset for pointer, (copy, offset) in places.items()}
+        addresses |= {pointer: array.address + pointer.offset for pointer, array in resident.items()}
         cells = [
-            np.array([value], dtype) if dtype else np.array([starts[places[value][0]] + places[value][1]], np.uint64)
+            np.array([value], dtype) if dtype else np.array([addresses[value]], np.uint64)
             for dtype, value in zip(parameters.dtypes, parameters.values(args))
         ]
         pointers = np.array([cell.ctypes.data for cell in cells], np.uint64)
-        # The default stream, and no extra options.
-        _result(driver.cuLaunchKernel(function, *grid, *threads, slm, 0, pointers.ctypes.data, 0))
-        _result(driver.cuCtxSynchronize())
+        stream = next((array.queue for array in resident.values()), 0)
+        for producer in {array.written_on for array in resident.values()} - {None, stream}:
+            _result(driver.cuStreamSynchronize(producer))
+        if waits := bool(copies or not resident):
+            _result(driver.cuCtxSynchronize())  # The copies may still be under way.
+        began = time.perf_counter()
+        _result(driver.cuLaunchKernel(function, *grid, *threads, slm, stream, pointers.ctypes.data, 0))
+        if waits:
+            _result(driver.cuCtxSynchronize())
+        parameters.seconds = time.perf_counter() - began if waits else None
         for copy, start in zip(copies, starts):
             copy.fetch(functools.partial(fetch, start + copy.skip))
 

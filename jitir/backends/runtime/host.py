@@ -10,6 +10,7 @@ import re
 import shlex
 import subprocess
 from collections.abc import Container, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ _FLAGS = ("-O3", "-ffp-contract=off", "-fPIC", "-shared")
 # Tuned for Intel, GCC copies 16 lanes in halves, and a dot that then reads them whole must wait for both stores.
 _WHOLE_VECTORS = "-mprefer-vector-width=512"
 _OWN_HEADERS = {"<stdbool.h>", "<stdlib.h>", "<immintrin.h>"}
-_MOST_ARGUMENTS = 1024 - 3  # ctypes passes 1,024, and the grid takes three.
+_MOST_ARGUMENTS = 1024 - 4  # ctypes passes 1,024, and the grid takes up to four.
 
 
 @functools.cache
@@ -98,11 +99,18 @@ def host_launcher(signature: Signature, source: str, parameters: Parameters, opt
         raise EmitError(f"cannot load the compiled kernel: {error}") from None
     dtypes = parameters.dtypes
     c_types: list[Any] = [np.ctypeslib.as_ctypes_type(dtype) if dtype else ctypes.c_void_p for dtype in dtypes]
-    function.argtypes = [*c_types, *[ctypes.c_int32] * 3]
+    cores = parameters.entry.cores
+    function.argtypes = [*c_types, *[ctypes.c_int32] * (3 + (cores > 1))]
     plain: list[Any] = [_address if not dtype else float if issubclass(dtype, np.floating) else int for dtype in dtypes]
 
     def launch(args: Sequence[Any], grid: Grid) -> None:
-        if function(*[convert(value) for convert, value in zip(plain, parameters.values(args))], *grid):
+        passed = [convert(value) for convert, value in zip(plain, parameters.values(args))]
+        if cores == 1:
+            failed = function(*passed, *grid)
+        else:
+            with ThreadPoolExecutor(cores) as pool:  # ctypes releases the GIL.
+                failed = sum(pool.map(functools.partial(function, *passed, *grid), range(cores)))
+        if failed:
             raise RunError(f"there is not enough memory for one group of {signature.kernel.name}")
 
     return launch

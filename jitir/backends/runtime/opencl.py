@@ -15,7 +15,7 @@ import numpy as np
 from jitir.backends.function import entry_name
 from jitir.backends.lanes.mapping import Mapping
 from jitir.backends.operators import exact_reciprocal
-from jitir.backends.runtime.passing import Parameters, optional_module, transfers
+from jitir.backends.runtime.passing import Parameters, on_device, optional_module, transfers
 from jitir.backends.support import held_as
 from jitir.errors import EmitError, RunError, UsageError
 from jitir.interp.arguments import Grid, Signature
@@ -56,8 +56,7 @@ def _sub_group_sizes(device: Any) -> list[int]:
     return [size for size in sizes if size]
 
 
-def device_mapping(lanes: int | None, exact: bool) -> Mapping:
-    device = open_queue().device
+def device_mapping(device: Any, lanes: int | None, exact: bool) -> Mapping:
     extensions, sizes = set(device.extensions.split()), list[int]()
     if {"cl_khr_subgroup_shuffle", "cl_intel_required_subgroup_size"} <= extensions:
         sizes = _sub_group_sizes(device)
@@ -101,9 +100,9 @@ def _computes_in_f32(node: Expr) -> bool:
 
 
 def opencl_launcher(
-    signature: Signature, source: str, parameters: Parameters, options: Sequence[str], exact: bool
+    signature: Signature, source: str, parameters: Parameters, options: Sequence[str], exact: bool, queue: Any
 ) -> Launcher:
-    cl, queue, kernel = _pyopencl(), open_queue(), signature.kernel
+    cl, kernel = _pyopencl(), signature.kernel
     language = ["-cl-std=CL3.0"] * (parameters.entry.lanes > 1)  # Sub-groups came after the default, 1.2.
     try:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):  # Intel's log is never empty.
@@ -119,25 +118,33 @@ def opencl_launcher(
     threads = parameters.entry.threads
     lock = threading.Lock()  # An OpenCL kernel object holds its arguments.
 
-    def run(args: Sequence[Any], grid: Grid) -> None:
+    def run(args: Sequence[Any], grid: Grid, resident: dict[Any, Any], queue: Any) -> None:
         copies, places = transfers(signature, args)
         buffers = [cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, copy.size) for copy in copies]
         moving = [(copy, buffer) for copy, buffer in zip(copies, buffers) if len(copy.host)]
         for copy, buffer in moving:
             cl.enqueue_copy(queue, buffer, copy.host, dst_offset=copy.skip)
+        starts = {pointer: (buffers[copy], offset) for pointer, (copy, offset) in places.items()}
+        arrays = [array.owner for array in resident.values()]
+        starts |= {at: (array.base_data, array.offset + at.offset) for at, array in zip(resident, arrays)}
         passed: list[Any] = []
         for dtype, value in zip(parameters.dtypes, parameters.values(args)):
-            passed += [dtype(value)] if dtype else [buffers[places[value][0]], np.int64(places[value][1])]
+            passed += [dtype(value)] if dtype else [starts[value][0], np.int64(starts[value][1])]
+        earlier = [event for array in arrays for event in array.events]
         with lock:
-            done = function(queue, tuple(map(operator.mul, grid, threads)), threads, *passed)
-        done.wait()
+            done = function(queue, tuple(map(operator.mul, grid, threads)), threads, *passed, wait_for=earlier)
+        for array in arrays:
+            array.add_event(done)
+        if copies or not arrays:
+            done.wait()
         for copy, buffer in moving:
             copy.fetch(functools.partial(cl.enqueue_copy, queue, src=buffer, src_offset=copy.skip))
 
     def launch(args: Sequence[Any], grid: Grid) -> None:
         try:
             if 0 not in grid:
-                run(args, grid)
+                resident = on_device(args)
+                run(args, grid, resident, next((array.queue for array in resident.values()), queue))
         except cl.Error as error:
             raise RunError(f"{kernel.name} failed on {queue.device.name}: {error}") from None
 

@@ -14,7 +14,7 @@ from jitir.backends.source import Entry
 from jitir.backends.support import passed_as
 from jitir.errors import UsageError
 from jitir.interp.arguments import Signature
-from jitir.interp.memory import Pointer, bytes_at, regions
+from jitir.interp.memory import ForeignArray, Pointer, bytes_at, regions
 from jitir.interp.operators import dtype_of
 from jitir.ir.expr import Var
 from jitir.ir.kernel import Kernel
@@ -35,6 +35,7 @@ class Parameters:
 
     def __init__(self, kernel: Kernel, entry: Entry) -> None:
         self.entry, dims = entry, entry.dims
+        self.seconds: float | None = None  # Of the latest CUDA launch that was waited for, without the copies.
         symbols = [param.symbol for param in kernel.params]
         self._dims = [(symbols.index(dim.buffer), dim.kind == "size", dim.axis) for dim in dims]
         self._lanes = [symbol.type.lanes for symbol in symbols]
@@ -76,13 +77,20 @@ class Transfer:
         return self.skip + len(self.host) + WIDEST
 
 
+def on_device(args: Sequence[Any]) -> dict[Pointer, ForeignArray]:
+    """The pointers into arrays that are on the device already."""
+    pointers: list[Any] = [arg for arg in args if isinstance(arg, Pointer)]
+    return {pointer: pointer.memory.array for pointer in pointers if isinstance(pointer.memory.array, ForeignArray)}
+
+
 def transfers(signature: Signature, args: Sequence[Any]) -> tuple[list[Transfer], dict[Pointer, tuple[int, int]]]:
     """What to copy, and for each pointer the number of its transfer and its offset in the device's buffer.
 
     Arrays that overlap on the host share a buffer, so they overlap on the device too.
     """
     found, places = list[Transfer](), {}
-    for region in regions(args):
+    resident = on_device(args)
+    for region in regions([None if isinstance(arg, Pointer) and arg in resident else arg for arg in args]):
         skip = region.start % _DEVICE_ALIGNMENT
         for at in region.members:
             places[args[at]] = len(found), skip + args[at].memory.address + args[at].offset - region.start
