@@ -22,7 +22,7 @@ from jitir.ir.ops import Op
 from jitir.ir.order import postorder
 from jitir.ir.walk import without_unused_lets
 from jitir.passes.base import Context
-from jitir.passes.loops.partitioning import _Unmasker, partition_loops, partitioned
+from jitir.passes.loops.partitioning import Unmasker, partition_loops, partitioned
 
 
 def for_compiler(before: Measured, context: Context, max_size: float, partition: bool | None) -> Kernel:
@@ -55,7 +55,7 @@ def _masks_are_dear(kernel: Kernel) -> bool:
     return lanes == 1 and bool(why_not_spread)
 
 
-class _RangeFolder(_Unmasker):
+class _RangeFolder(Unmasker):
     """Leaves every other expression in the shape that it has."""
 
     def __init__(self, outline: Outline) -> None:

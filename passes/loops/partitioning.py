@@ -135,7 +135,7 @@ class _Partition:
 
     def stmts(self, algebra: Algebra) -> list[Stmt]:
         loop, origin = self.loop, self.loop.origin
-        steady = _Unmasker(self.compares).mutate(loop)
+        steady = Unmasker(self.compares).mutate(loop)
         assert isinstance(steady, For)
         tests = [self._written(test) >= 0 for test in _tightest(self.tests)]
         cond = algebra.write(algebra.lift(reduce(lambda a, b: a & b, tests)), bool_) if tests else None
@@ -329,7 +329,7 @@ def _is_true(mask: Expr | None) -> bool:
     return (mask.a if isinstance(mask, Shuffle) and mask.is_broadcast else mask) is TRUE
 
 
-class _Unmasker(Mutator):
+class Unmasker(Mutator):
     """Puts `true` in place of some masks, and folds what uses them."""
 
     shares_answers = True

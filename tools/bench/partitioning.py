@@ -50,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         kernel = jitir.read(args.examples / f"{name}.jir")
         pairs = {
             "no other pass": (kernel, partition_loops(kernel)),
-            "default pipeline": (optimize(kernel), optimize(partition_loops(kernel))),
+            "default pipeline": (optimize(kernel, partition=False), optimize(kernel)),
         }
         for label, (plain, partitioned) in pairs.items():
             old, new, ratio = compare(plain, partitioned, shapes, args.rounds)
