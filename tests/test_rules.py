@@ -92,9 +92,9 @@ def test_rules_that_never_end_are_named(rules, message):
 def test_a_chain_of_rewrites_may_be_deeper_than_the_stack():
     total = n = j.Var("n")
     for _ in range(3000):
-        total = -(-total)
+        total = ~~total
     deep = j.Kernel("deep", [n], [j.Call("use", [total])])
-    assert RuleSet("mine", [Rule("twice", -(-x), x)])(deep).body.stmts[0].args == (n,)
+    assert RuleSet("mine", [Rule("twice", ~~x, x)])(deep).body.stmts[0].args == (n,)
 
 
 @pytest.mark.parametrize(
@@ -120,8 +120,8 @@ def test_a_bad_rule_is_refused(make, message):
 
 
 def test_rules_join_simplify_and_the_default_pipeline():
-    mine = RuleSet("mine", [Rule("negated-twice", -(-p), p), Rule("low-bit", x * x & 1, x & 1)])
-    before = using("-(-f), ((n * n) && 1) + 0")
+    mine = RuleSet("mine", [Rule("times-one", p * 1.0, p), Rule("low-bit", x * x & 1, x & 1)])
+    before = using("f * 1.0, ((n * n) && 1) + 0")
     assert j.same(simplify(before, rules=mine), using("f, n % 2"))
     assert not j.same(simplify(before), using("f, n % 2"))
     assert "(n * n)" not in str(j.passes.optimize(before, [mine, "default"]))
@@ -150,6 +150,7 @@ def test_rules_join_simplify_and_the_default_pipeline():
         ("n * 4 + t < 64", "n < 16"),
         ("bcast4(n * 4) + (0, 1, 2, 3) < bcast4(64)", "bcast4(n) < bcast4(16)"),
         ("n / 3 / 4", "n / 12"),
+        ("(i - i % 3) / 3", "i / 3"),
         ("(any ^ n) ^ any", "n"),
         ("q.s32 = n / 8\nr.s32 = n % 8\nuse(q * 8 + r)", "n"),
         # These would be wrong where a sum wraps.
@@ -198,19 +199,20 @@ def test_simplify_keeps_what_is_drawn_from_its_rules(seed):
     assert j.overhead(after) <= j.overhead(before)
 
 
-def test_kernels_are_drawn_on_both_sides_of_each_condition():
+def test_each_rule_fires_and_holds_back_on_kernels_that_are_drawn_from_it():
     maker = ExprMaker(random.Random(0).randrange)
-    for rule in [rule for rule in RULES if rule.when.children][::4]:
+    for rule in RULES:
         as_pass, outcomes = RuleSet("one", [rule]), set()
-        for _ in range(200):
+        wanted = {True, not rule.when.children}
+        for _ in range(400):
             drawn = rule_kernel([rule], maker)
             try:
                 outcomes.add(as_pass(drawn) is not drawn)
             except j.UsageError:  # Applied without regard to cost, some rules undo themselves.
                 outcomes.add(True)
-            if len(outcomes) == 2:
+            if outcomes >= wanted:
                 break
-        assert outcomes == {True, False}, rule.name
+        assert outcomes >= wanted, rule.name
 
 
 def test_the_comparison_with_peers_runs(capsys):

@@ -367,6 +367,8 @@ class Algebra:
         if not poly.terms:
             lanes = [lane + value.const for lane in poly.ramp]
             return polys.lanes([lane // divisor if op is Op.DIV else lane % divisor for lane in lanes])
+        if (joined := self.writer.without_remainders(value)).poly.content % divisor == 0:
+            value, poly = joined, joined.poly  # As in `(x - x % 3) / 3`.
         dividends = self.conditions.range(value)
         if not self.ranges.rounds_down(dividends, point(divisor)):
             return None

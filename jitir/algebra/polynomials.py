@@ -255,15 +255,24 @@ class Polynomials:
         """None if the product would be too large to be worth multiplying out."""
         if a.is_const or b.is_const:
             return self.scale(a, b.const) if b.is_const else self.scale(b, a.const)
-        left, right = self._numbered(self._all_terms(a)), self._numbered(self._all_terms(b))
-        if len(left) * len(right) > MAX_TERMS or max(map(len, left)) + max(map(len, right)) > _MAX_DEGREE:
+        left, right = self._all_terms(a), self._all_terms(b)
+        degree = max([len(m.atoms) for m, _ in left]) + max([len(m.atoms) for m, _ in right])
+        if len(left) * len(right) > MAX_TERMS or degree > _MAX_DEGREE:
             return None
-        return self._of_numbered(rings.multiplied(left, right))
+        if len(left) == 1 or len(right) == 1:  # No two products are alike, so there is nothing to collect.
+            return self._sum({self.monomial(m.atoms + n.atoms).number: c * d for m, c in left for n, d in right})
+        return self._of_numbered(rings.multiplied(self._numbered(left), self._numbered(right)))
 
     def horner_step(self, terms: Iterable[Term], atom: Expr) -> tuple[Sum, tuple[Term, ...]]:
         """The sum that an atom multiplies in these terms, and the terms that lack it."""
-        inner, others = rings.divided(self._numbered(terms), self._atom_order[atom])
-        return self._of_numbered(inner), self._of_numbered(others).poly.terms
+        inner, others = {}, []
+        for term in terms:
+            if atom in (atoms := term[0].atoms):
+                at = atoms.index(atom)
+                inner[self.monomial(atoms[:at] + atoms[at + 1 :]).number] = term[1]
+            else:
+                others.append(term)
+        return self._sum(inner), tuple(sorted(others, key=lambda term: term[0].number))
 
     def factors(self, terms: Iterable[Term]) -> list[Sum]:
         """Sums that cannot be factored further, and whose product is the sum of these terms."""

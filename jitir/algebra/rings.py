@@ -58,15 +58,6 @@ def multiplied(left: Terms, right: Terms) -> Terms:
     return _terms(_element(left, atoms) * _element(right, atoms), atoms)
 
 
-def divided(terms: Terms, atom: int) -> tuple[Terms, Terms]:
-    """One step of Horner's rule: what the atom multiplies, and the terms that lack it."""
-    atoms = _atoms(terms)
-    element = _element(terms, atoms)
-    variable = element.ring.gens[atoms.index(atom)]
-    quotient = element.quo_term(variable.LT)
-    return _terms(quotient, atoms), _terms(element - quotient.mul_monom(variable.LM), atoms)
-
-
 def factored(terms: Terms) -> list[Terms]:
     """Irreducible factors whose product is the polynomial. The first carries the constant factor."""
     atoms = _atoms(terms)

@@ -1,7 +1,8 @@
 """Draws kernels from the patterns of rules, on both sides of their conditions.
 
 Each wildcard is given a value, by trial, so that the condition holds or only just fails. A constant is that value.
-Any other wildcard becomes an input whose range starts there, and may grow until the condition is no longer known.
+Any other wildcard becomes an input whose range starts there, and may grow until the condition is no longer known,
+or else another wildcard plus a constant.
 """
 
 from __future__ import annotations
@@ -42,6 +43,7 @@ def rule_kernel(rules: Sequence[Rule], maker: ExprMaker) -> Kernel:
         var, type_ = Var(wildcard.name, wildcard.type), wildcard.type
         new[wildcard] = value if wants_const(wildcard) else var
         numbers = [each for each in new.values() if each.type.is_int]
+        kin = [other for other in values if other in new and other is not wildcard and other.type is type_]
         if type_.is_bool and numbers and maker.choose(3):
             new[wildcard] = Binary(maker.pick(_TESTS), maker.pick(numbers), maker.pick(numbers))
         elif type_.is_bool:
@@ -49,6 +51,9 @@ def rule_kernel(rules: Sequence[Rule], maker: ExprMaker) -> Kernel:
             new[wildcard] = number < 2
         elif type_.is_float and new[wildcard] is var:
             params.append(Param(var))
+        elif new[wildcard] is var and kin and maker.chance(4):
+            other = maker.pick(kin)
+            new[wildcard] = new[other] + Imm(type_.wrap(value.bits - values[other].bits), type_)
         elif new[wildcard] is var:
             below, above = (maker.pick(_REACHES[: maker.pick((2, 3, 4, 6))]) for _ in range(2))
             lo, hi = max(value.bits - below, type_.lo), min(value.bits + above, type_.hi)

@@ -9,7 +9,7 @@ matter. Only rules that shrink are tried within a rule's result, and the work fo
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from jitir.algebra.canonical import Algebra, Value
@@ -53,16 +53,20 @@ class Search:
     """Tensor data gets only the `extra` rules."""
 
     def __init__(self, rules: Sequence[Rule], extra: Sequence[Rule], algebra: Algebra) -> None:
-        self.algebra, self.decider, self._has_extra = algebra, Decider(algebra), bool(extra)
-        self.matcher, self._data_matcher = TermMatcher([*extra, *rules], algebra), Matcher(extra, algebra)
+        self.algebra, self.decider = algebra, Decider(algebra)
+        self._rules, self._extra, self._data_matcher = rules, extra, Matcher(extra, algebra)
         self._best: dict[tuple[Expr, int, bool], Best] = {}
         self._weights: dict[Expr, float] = {}
         self._rounded: set[Expr] = set()  # They divide what may be negative, which takes extra work on any target.
         self._tries = 0
 
+    @cached_property
+    def matcher(self) -> TermMatcher:
+        return TermMatcher([*self._extra, *self._rules], self.algebra)
+
     def may_apply(self, value: Value | Expr) -> bool:
         """A quick test. The normal form is all that a sum of plain variables needs."""
-        if self._has_extra or not isinstance(value, Sum):
+        if self._extra or not isinstance(value, Sum):
             return True
         return any([atom.children for monomial, _ in value.poly.terms for atom in monomial.atoms])
 
