@@ -9,6 +9,7 @@ Each step replaces one atom by its operands, or takes away a guard that is in fo
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import permutations
 from typing import Any
 
 from jitir.algebra.canonical import Algebra
@@ -52,6 +53,12 @@ class Bounds:
                     rest = self.polys.subtract(Sum(poly), self.polys.scale(Sum(fact), times))
                     yield self.lowest(rest, steps) + times * known.lo
                     break
+        for monomial, by in [term for term in poly.terms if len(term[0].atoms) == 2][:1]:
+            rest = self.polys.subtract(Sum(poly), Sum(self.polys.of_terms([(monomial, by)])))
+            for first, second in permutations(map(self.polys.atom, monomial.atoms)):
+                if self.conditions.range(first).lo >= 0:  # So the product is least at one end of the other factor.
+                    least = self.conditions.range(second).scaled(by).lo
+                    yield self.lowest(self.polys.add(rest, self.polys.scale(first, least)), steps)
         terms = [term for term in poly.terms if len(term[0].atoms) == 1 and self._can_open(term[0].atoms[0])]
         if terms:
             monomial, by = term = max(terms, key=_urgency)

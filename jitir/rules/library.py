@@ -30,13 +30,14 @@ def _division() -> Iterator[Rule]:
     yield Rule("div-first-period", x / y, 0, in_first_period)
     yield Rule("mod-first-period", x % y, x, in_first_period)
     yield Rule("div-below-zero", x / y, -1, (x < 0) & (x + y >= 0))
+    yield Rule("mod-below-zero", x % y, x + y, (x < 0) & (x + y >= 0))
     yield Rule("div-takes-multiples", (x * y + z) / y, x + z / y, no_wrap)
     yield Rule("mod-drops-multiples", (x * y + z) % y, z % y, no_wrap)
     yield Rule("div-by-negative", x / c, -x / -c, (c < 0) & no_wrap)
     yield Rule("mod-by-negative", x % c, -(-x % -c), (c < 0) & no_wrap)
-    yield Rule("div-cancels-factor", (x * c) / (y * c), x / y, no_wrap)
-    yield Rule("div-cancels-variable", (x * z) / (y * z), x / y, no_wrap)
-    yield Rule("mod-takes-factor", (x * z) % (y * z), x % y * z, no_wrap)
+    for word, common in (("factor", c), ("variable", z)):
+        yield Rule(f"div-cancels-{word}", (common * x) / (common * y), x / y, no_wrap)
+        yield Rule(f"mod-takes-{word}", (common * x) % (common * y), x % y * common, no_wrap)
     in_two_steps = (d > 0) & _divides(c, d) & no_wrap
     yield Rule("div-in-two-steps", (x * c + y) / d, (x + y / c) / (d / c), in_two_steps)
     yield Rule("mod-in-two-steps", (x * c + y) % d, (x + y / c) % (d / c) * c + y % c, in_two_steps)
@@ -44,9 +45,10 @@ def _division() -> Iterator[Rule]:
     inner, unreduced = (x % c * e + y) % d, (x * e + y) % d
     yield Rule("mod-of-mod", inner, unreduced, _divides(d, c) & no_wrap)
     yield Rule("mod-of-scaled-mod", inner, unreduced, (d % e).eq(0) & (c % (d / e)).eq(0) & no_wrap)
-    yield Rule("mod-of-same-mod", (x % y * z + w) % y, (x * z + w) % y, no_wrap)
+    yield Rule("mod-of-variable-mod", (x % (y * v) * z + w) % y, (x * z + w) % y, no_wrap)
     yield Rule("mod-of-div-of-mod", (x % c / e + y) % d, (x / e + y) % d, (e > 0) & _divides(d * e, c) & no_wrap)
     yield Rule("div-of-mod", x % c / d, x / d % (c / d), (c > 0) & _divides(d, c) & no_wrap)
+    yield Rule("div-of-mod-in-sum", (x % c * e + y) / d, ((x - x / c * c) * e + y) / d, _divides(d, c) & no_wrap)
     yield Rule("div-up-as-div", div_up(x, y), (x + y - 1) / y, (y > 0) & no_wrap)
 
 
@@ -84,7 +86,7 @@ def _extremum(name: str, pick: _Operator, other: _Operator, wins: _Operator) -> 
         join = operator.or_ if pick is minimum else operator.and_
         yield Rule(f"{name}-below-zero{sign}", whole < 0, join(first < 0, second < 0), scale & no_wrap)
     yield Rule(f"{name}-takes-term", pick(z + x, z + y), z + pick(x, y), no_wrap)
-    yield Rule(f"{name}-takes-variable", pick(x * z, y * z), pick(x, y) * z, (z >= 0) & no_wrap)
+    yield Rule(f"{name}-takes-variable", pick(z * x, z * y), pick(x, y) * z, (z >= 0) & no_wrap)
     yield Rule(f"{name}-takes-divisor", pick(x / c + z, y / c), pick(x + z * c, y) / c, (c > 0) & no_wrap)
     yield Rule(f"{name}-distributes", pick(other(x, y), other(x, z)), other(x, pick(y, z)))
     yield Rule(f"{name}-enters-clamp", pick(other(x, y), z), other(pick(x, z), pick(y, z)))
@@ -106,7 +108,7 @@ def _selects() -> Iterator[Rule]:
     yield Rule("select-swaps", select(a, x, y), select(~a, y, x))
     yield Rule("select-takes-term", select(a, z + x, z + y), z + select(a, x, y))
     yield Rule("select-takes-factor", select(a, x * c, y * c), select(a, x, y) * c)
-    yield Rule("select-takes-variable", select(a, x * z, y * z), select(a, x, y) * z)
+    yield Rule("select-takes-variable", select(a, z * x, z * y), select(a, x, y) * z)
     for name, op in (("div", operator.truediv), ("mod", operator.mod)):
         yield Rule(f"select-takes-{name}", select(a, op(x, z), op(y, z)), op(select(a, x, y), z))
         arms = op(x * c + w, z), op(y * c + w, z)
@@ -115,6 +117,8 @@ def _selects() -> Iterator[Rule]:
     for first, inner, holds in (("", select(b, x, y), b), ("-not", select(b, y, x), ~b)):
         yield Rule(f"select-joins-first{first}", select(a, inner, y), select(a & holds, x, y))
         yield Rule(f"select-joins-second{first}", select(a, y, inner), select(~a & holds, x, y))
+    yield Rule("select-shares-first", select(a, select(b, x, y), select(b, x, z)), select(b, x, select(a, y, z)))
+    yield Rule("select-shares-second", select(a, select(b, y, x), select(b, z, x)), select(b, select(a, y, z), x))
     yield Rule("mask-as-select", Cast(s32, a) * x + y, select(a, x + y, y), types=[s32])
     yield Rule("select-of-masks", select(a, b, m), (a & b) | (~a & m))
 
@@ -139,12 +143,21 @@ def _compares() -> Iterator[Rule]:
         yield Rule(f"{name}-of-mask", test(Cast(s32, a) * c + z, ZERO), cases, types=[s32])
         by_mod = test((x - x % c) * (d / c) + y, ZERO)
         yield Rule(f"{name}-of-multiple", test(x / c * d + y, ZERO), by_mod, _divides(c, d) & no_wrap)
+        by_gap = test((y % c + x - y) / c * d + z, ZERO)
+        yield Rule(f"{name}-of-quotients", test(x / c * d + y / c * e + z, ZERO), by_gap, d.eq(-e) & no_wrap)
+    yield Rule("less-of-variable-multiple", x / y * y * c + z < 0, (x - x % y) * c + z < 0, no_wrap)
+    same_sign = ((x >= 0) & (y >= -1)) | ((x <= 0) & (y <= 0))
+    yield Rule("less-by-sign", x * c + y < 0, x + y < 0, (c > 0) & same_sign & no_wrap)
     yield Rule("less-in-units", x * c + y < 0, x + y / c < 0, (c > 0) & no_wrap)
     yield Rule("equal-in-units", (x * c + y).eq(0), (x + y / c).eq(0) & (y % c).eq(0), (c > 0) & no_wrap)
     yield Rule("div-less", x / c + y < 0, x + y * c < 0, (c > 0) & no_wrap)
     yield Rule("div-greater", y - x / c < 0, (y + 1) * c <= x, (c > 0) & no_wrap)
     yield Rule("equal-digits", (x / c).eq(y) & (x % c).eq(z), x.eq(y * c + z), (z >= 0) & (z < c) & no_wrap)
     yield Rule("xor-of-masks", a ^ b, (a & ~b) | (~a & b))
+    yield Rule("xor-of-masks-cancels", a ^ (a ^ b), b)
+    yield Rule("less-or-greater", (x < y) | (y < x), x.ne(y))
+    yield Rule("not-enters-or", ~(a | b), ~a & ~b)
+    yield Rule("not-enters-and", ~(a & b), ~a | ~b)
     yield Rule("neither", ~a & ~b, ~(a | b))
     yield Rule("not-both", ~a | ~b, ~(a & b))
 

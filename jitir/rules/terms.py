@@ -165,6 +165,7 @@ class TermMatcher(Matcher):
             const = sum(c // by for monomial, c in multiples if not monomial.atoms)
             terms = [(monomial, rounded(c)) for monomial, c in multiples if monomial.atoms]  # type: ignore[no-untyped-call]
             quotients.append(Sum(polys.of_terms(terms), const))
+        quotients += [Sum(quotients[0].poly)] * (not is_last and not is_const)
         return [each for each in dict.fromkeys(quotients) if not each.is_const or each.const or is_last]
 
 

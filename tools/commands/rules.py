@@ -9,22 +9,25 @@ from jitir.passes.apply_rules import as_rules
 from jitir.prover.proof import Verdict, require_z3
 from jitir.rules.library import RULES
 from jitir.tools.commands.check import DIFFERENT, UNDECIDED
+from jitir.tools.options import load_user_code
 
 _MAX_SECONDS = 1_000_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "rules", nargs="?", metavar="MODULE:NAME", help="a RuleSet, a Rule or a list of rules (default: simplify's)"
+        "passes", nargs="?", metavar="MODULE:NAME", help="a RuleSet, a Rule or a list of rules (default: simplify's)"
     )
     parser.add_argument("--prove", action="store_true", help="prove each rule for all values and constants")
     parser.add_argument("--seconds", type=float, default=30, metavar="N", help="the time for one type (default: 30)")
+    parser.set_defaults(imports=[])
 
 
 def run(args: argparse.Namespace) -> int:
-    rules = RULES if args.rules is None else as_rules(args.rules)
+    load_user_code(args)
+    rules = RULES if args.passes is None else as_rules(args.passes)
     if not rules:
-        raise UsageError(f"{args.rules} holds no rules")
+        raise UsageError(f"{args.passes} holds no rules")
     if not args.prove:
         print(*(f"{rule.name}: {rule}" for rule in rules), sep="\n")
         return 0
