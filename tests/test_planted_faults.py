@@ -32,6 +32,7 @@ def assert_never_proved(case, name):
     assert proof.verdict is Verdict.REFUTED or (is_about_floats and proof.verdict is Verdict.UNKNOWN), name
 
 
+@pytest.mark.filterwarnings("ignore:parts of")
 @pytest.mark.parametrize("sound", [*SOUND, variants.SOUND], ids=lambda each: each.name)
 def test_the_same_passes_without_a_fault_give_no_finding(sound):
     check_pass(sound, cases=100)

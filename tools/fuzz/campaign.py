@@ -48,11 +48,12 @@ class Campaign:
 
     def _new_program(self, steps: tuple[Step, ...], number: int, rng: random.Random) -> Module:
         first = steps[0]
-        if first.code and number % 2:
+        period = 8 if first.run.keeps_budget else 2  # Small kernels put no budget to the test.
+        if first.code and number % period == 1:
             if first.spelling not in self.scouts:
                 options = self._options((first,), random.Random(self.seed))
                 self.scouts[first.spelling] = Scout(first, self.seed, self.features, options, self.judge.seconds)
-            return Module([self.scouts[first.spelling].kernel(number // 2, rng)])
+            return Module([self.scouts[first.spelling].kernel(number // period, rng)])
         extension = extension_for(*(step.run.name for step in steps))
         maker = KernelMaker(rng.randrange, self.size, self.features, extension.statements)
         programs = extension.programs + [partial(rule_kernel, step.rules) for step in steps if step.rules]

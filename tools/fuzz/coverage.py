@@ -85,9 +85,11 @@ class UserCode:
         return bool(self._codes)
 
     @contextmanager
-    def traced(self) -> Iterator[set[Span]]:
-        """The set is filled at the end of the block."""
-        offsets: dict[int, set[int]] = {key: set() for key in self._codes}
+    def traced(self, known: Collection[Span] = ()) -> Iterator[set[Span]]:
+        """The set is filled at the end of the block. A function that is `known` to have run whole is left alone."""
+        offsets: dict[int, set[int]] = {
+            key: set() for key, each in self._codes.items() if not all(map(known.__contains__, _spans(*each).values()))
+        }
         tracers = {key: _tracer(found) for key, found in offsets.items()}
 
         def on_call(frame: FrameType, event: str, arg: Any) -> Any:
@@ -98,7 +100,7 @@ class UserCode:
         ran: set[Span] = set()
         earlier = sys.gettrace()
         sys._getframe().f_trace_opcodes = True  # Python 3.12 reports instructions only if some frame has asked.
-        sys.settrace(on_call)
+        sys.settrace(on_call if offsets else earlier)
         try:
             yield ran
         finally:

@@ -128,12 +128,14 @@ class Judge:
     def result(self, step: Step, before: Module, case: Case, tally: Tally | None = None) -> Module | Finding:
         """With a `tally`, it notes which rules and branches of the pass run."""
         context, ran = Context(dict(case.options)), set[Span]()
-        is_traced = tally and step.code and step.code.never_ran(tally.ran)
         try:
-            with cpu_limit(self.seconds), step.code.traced() if is_traced else nullcontext(ran) as ran:
+            with (
+                cpu_limit(self.seconds),
+                step.code.traced(tally.ran) if tally and step.code else nullcontext(ran) as ran,
+            ):
                 after = step.run(before, context)
         except OutOfTime:
-            if is_traced:  # It may only be slow when it is traced.
+            if tally and step.code:  # It may only be slow when it is traced.
                 return self.result(step, before, case)
             return Finding("hang", step.spelling, message=f"it did not finish within {self.seconds:g} s")
         except (Exception, SystemExit) as error:
