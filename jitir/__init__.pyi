@@ -11,7 +11,7 @@ from .analysis.registers import peak_bytes as peak_bytes
 from .analysis.scoped import ScopedMutator as ScopedMutator
 from .analysis.tiling import tiled_loop_info as tiled_loop_info, untiled_shape as untiled_shape
 from .backends.calls import CallSite as CallSite
-from .backends.runtime.compiled import Compiled as Compiled, compile as compile
+from .backends.runtime.compiled import Compiled as Compiled
 from .backends.source import emit as emit
 from .build.builder import Builder as Builder
 from .build.symbolic import from_sympy as from_sympy
@@ -36,6 +36,7 @@ from .files import (
     stages as stages,
     to_text as to_text,
 )
+from .fitting.compiling import compile as compile
 from .fitting.search import Fit as Fit, fit as fit
 from .interp.check import check as check
 from .interp.run import run as run

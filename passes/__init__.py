@@ -4,7 +4,7 @@ from jitir.passes.apply_rules import RuleSet
 from jitir.passes.base import Context, Pass, Remark, define_pass
 from jitir.passes.budget import Budget, Candidate
 from jitir.passes.contract_fma import contract_fma
-from jitir.passes.cse import cse, licm, rematerialize
+from jitir.passes.cse import cse, licm
 from jitir.passes.dead_accesses import remove_dead_accesses
 from jitir.passes.distribute_loops import distribute_loops
 from jitir.passes.headers.lowering import lower_headers
@@ -29,11 +29,14 @@ from jitir.passes.narrow import narrow
 from jitir.passes.pipeline import optimize
 from jitir.passes.place_lets import place_lets
 from jitir.passes.plan import optimize_headers, plan, strength_reduce
+from jitir.passes.plan_to_fit import plan_to_fit
 from jitir.passes.propagate_shapes import propagate_shapes
 from jitir.passes.registry import DEFAULT_PIPELINE, PASSES, as_pass, as_pipeline
+from jitir.passes.rematerialize import rematerialize
 from jitir.passes.rescale_counters import rescale_counters
 from jitir.passes.reuse_loads import reuse_loads
 from jitir.passes.share_divisions import share_divisions
+from jitir.passes.shorten_scopes import shorten_scopes
 from jitir.passes.simplify import peephole, simplify
 from jitir.passes.unroll import unroll
 from jitir.passes.unswitch import unswitch
@@ -78,6 +81,7 @@ __all__ = [
     "pipeline_loop",
     "place_lets",
     "plan",
+    "plan_to_fit",
     "propagate_shapes",
     "raise_headers",
     "rematerialize",
@@ -86,6 +90,7 @@ __all__ = [
     "reuse_loads",
     "shape_masks",
     "share_divisions",
+    "shorten_scopes",
     "simplify",
     "split_loop",
     "strength_reduce",

@@ -52,6 +52,7 @@ class Context:
     stages: list[tuple[str, Kernel]] = attrs.field(factory=list, init=False, repr=False)  # Of the latest pass.
     running: str = attrs.field(default="", init=False)
     granted: set[str] = attrs.field(factory=set, init=False, repr=False)  # The pins that were obeyed.
+    crowded_out: dict[str, float] = attrs.field(factory=dict, init=False, repr=False)  # What each would have saved.
     _measured: Measured | None = attrs.field(default=None, init=False, repr=False)
 
     def remark(self, action: str, subject: str, done: bool = True, **details: Any) -> None:
@@ -84,6 +85,7 @@ class Context:
         self.remarks += draft.remarks
         self.stages += draft.stages
         self.granted |= draft.granted
+        self.crowded_out |= draft.crowded_out
 
     def accept(self, result: Measured, draft: Context) -> Kernel:
         self._take_over(draft)

@@ -45,6 +45,8 @@ class Candidate:
         context.remark(self.action, self.name, done, reason=reason or self.detail, **details)
         if done:
             context.grant(self.name)
+        elif self.name not in context.forbids:
+            context.crowded_out[self.name] = self.saves
 
 
 class Budget:
@@ -56,6 +58,7 @@ class Budget:
         held = pressure(scopes(outline), len(outline.places)) if held is None else held
         self._free = limit - np.array([*held, 0], np.int64)
         self._outline, self._context = outline, context
+        self._is_over = limit > outline.kernel.target.budget
         self._offered: dict[str, list[Candidate]] = {}
         self._taken: dict[str, Candidate] = {}
 
@@ -127,6 +130,8 @@ class Budget:
                 self._free[where] -= sizes if sign > 0 else [-size for size in sizes]
 
     def _shortage(self, candidate: Candidate) -> str:
+        if self._is_over:
+            return f"needs {candidate.size} B, and the kernel is over its budget already"
         at = candidate.start + int(self._free[candidate.start : candidate.end + 1].argmin())
         nearby = (place.stmt.loc for place in self._outline.places[at : at + 8])
         where = next((f"line {loc.line}" for loc in nearby if loc), f"statement {at + 1}")

@@ -48,7 +48,7 @@ def optimize(
         if after_each:
             after_each(each, program, time.perf_counter() - start)
     for kernel in as_module(program).kernels if strict else ():
-        if (peak := context.measure(kernel).peak) > kernel.target.budget:
+        if (peak := max(context.measure(kernel).with_temporaries, default=0)) > kernel.target.budget:
             raise BudgetError(
                 f"{kernel.name} needs {peak} bytes of registers, and the budget is {kernel.target.budget}"
             )

@@ -1,9 +1,10 @@
-"""plan, the default optimiser, and the two passes that run a part of it. Each is a sequence of other passes:
+"""plan, the core of the optimiser, and the two passes that run a part of it. Each is a sequence of other passes:
 
     unswitch, partition-loops, unroll, raise-headers, shape-masks, lower-headers, rescale-counters, placing lets
 
 A single stage may make a kernel dearer, so only the end result is measured. The stages share one algebra, so
-that each finds the sums of the one before already worked out.
+that each finds the sums of the one before already worked out. In front of an optimising compiler, plan runs
+for_compilers.py in their place.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from jitir.ir.stmt import Let, Send, Stmt, Store
 from jitir.machine.costs import takes_code
 from jitir.passes.base import Attempt, Context, define_pass
 from jitir.passes.collector import collector_paused
+from jitir.passes.for_compilers import for_compiler
 from jitir.passes.headers.lowering import HeaderPlan, lowered_with_lets
 from jitir.passes.headers.raising import raise_headers, raised
 from jitir.passes.hoist_masks import MaskShaper, on_off_or_auto, shape_masks
@@ -37,9 +39,11 @@ _SET_UP, _SET_UP_SHARE = 16, 0.2  # The statements that a kernel typically spend
 def plan(kernel: Kernel, context: Context, growth: float = GROWTH, partition: bool | None = None) -> Kernel:
     """Partition, unroll, fold, share, hoist and strength-reduce in one plan under the budget."""
     before = context.measure(kernel)
-    # oneDNN's masks are cheap once they are hoisted, so there the room for growth is better spent on unrolling.
-    partition = not kernel.target.onednn if partition is None else partition
-    return context.keep_if_better(before, _unrolled_attempts(before, context, size_limit(before, growth), partition))
+    if kernel.target.compiler:
+        return for_compiler(before, context, size_limit(before, growth), partition)
+    return context.keep_if_better(
+        before, attempts_within(before, before.limit, context, size_limit(before, growth), partition)
+    )
 
 
 @define_pass("optimize-headers")
@@ -71,11 +75,15 @@ def _attempts(outline: Outline, limit: int, draft: Context, max_size: float = in
     return list(lowered_with_lets(HeaderPlan(outline, algebra), limit, draft, max_size))
 
 
-def _unrolled_attempts(before: Measured, context: Context, max_size: float, partition: bool) -> Iterator[Attempt]:
+def attempts_within(
+    before: Measured, limit: int, context: Context, max_size: float, partition: bool | None
+) -> Iterator[Attempt]:
     """The unroller can only estimate the size of the result, so it tries again if that is too large.
 
     The size limit applies only to unrolling. A new let adds a statement, but no instruction.
     """
+    # oneDNN's masks are cheap once they are hoisted, so there the room for growth is better spent on unrolling.
+    partition = not before.kernel.target.onednn if partition is None else partition
     moved = context.draft()
     start = moved.stage(unswitch.name, unswitched(before.outline, moved))
     measured = before if start is before.kernel else Measured(start)
@@ -91,8 +99,8 @@ def _unrolled_attempts(before: Measured, context: Context, max_size: float, part
         draft = context.draft(moved)
         unroller.explain(draft)
         unrolled = Outline(draft.stage(unroll.name, unroller.unrolled()), outline)
-        found = _attempts(unrolled, before.limit, draft, max_size)
-        fitting = [(p, each) for p, each in found if p.result.size <= max_size and not p.result.excess(before.limit)]
+        found = _attempts(unrolled, limit, draft, max_size)
+        fitting = [(p, each) for p, each in found if p.result.size <= max_size and not p.result.excess(limit)]
         if not fitting:
             allowance = unroller.size() * min(max_size / min(placed.result.size for placed, _ in found), 0.98)
             continue
@@ -104,7 +112,7 @@ def _unrolled_attempts(before: Measured, context: Context, max_size: float, part
     draft = context.draft(moved)
     unroller.choose(0)
     unroller.explain(draft, lacking)
-    yield from ((placed.result, each) for placed, each in _attempts(outline, before.limit, draft))
+    yield from ((placed.result, each) for placed, each in _attempts(outline, limit, draft))
 
 
 def _planned_size(outline: Outline, stmt: Stmt) -> float:

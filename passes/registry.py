@@ -11,7 +11,7 @@ from jitir.errors import UsageError
 from jitir.ir.visitor import Mutator
 from jitir.passes.base import Pass
 from jitir.passes.contract_fma import contract_fma
-from jitir.passes.cse import cse, licm, rematerialize
+from jitir.passes.cse import cse, licm
 from jitir.passes.dead_accesses import remove_dead_accesses
 from jitir.passes.distribute_loops import distribute_loops
 from jitir.passes.headers.lowering import lower_headers
@@ -25,10 +25,13 @@ from jitir.passes.lower_sends import lower_sends
 from jitir.passes.merge_contexts import merge_contexts
 from jitir.passes.narrow import narrow
 from jitir.passes.plan import optimize_headers, plan, strength_reduce
+from jitir.passes.plan_to_fit import plan_to_fit
 from jitir.passes.propagate_shapes import propagate_shapes
+from jitir.passes.rematerialize import rematerialize
 from jitir.passes.rescale_counters import rescale_counters
 from jitir.passes.reuse_loads import reuse_loads
 from jitir.passes.share_divisions import share_divisions
+from jitir.passes.shorten_scopes import shorten_scopes
 from jitir.passes.simplify import peephole, simplify
 from jitir.passes.unroll import unroll
 from jitir.passes.unswitch import unswitch
@@ -40,6 +43,7 @@ PassLike = Pass | str | Callable[..., Any]
 PASSES: dict[str, Pass] = {
     each.name: each
     for each in (
+        plan_to_fit,
         plan,
         hoist_exprs,
         hoist_send_masks,
@@ -49,6 +53,7 @@ PASSES: dict[str, Pass] = {
         cse,
         licm,
         rematerialize,
+        shorten_scopes,
         strength_reduce,
         optimize_headers,
         unroll,
@@ -73,7 +78,7 @@ PASSES: dict[str, Pass] = {
         lower_contracts,
     )
 }
-DEFAULT_PIPELINE = (rematerialize, plan)
+DEFAULT_PIPELINE = (plan_to_fit,)
 
 
 def as_pass(given: PassLike) -> Pass:

@@ -70,7 +70,8 @@ def pass_options(args: argparse.Namespace) -> dict[str, Any]:
 
 def load_user_code(args: argparse.Namespace) -> None:
     """Modules that the user names are also looked for in the current folder, as `python -m` does."""
-    if (args.imports or ":" in str(getattr(args, "passes", ""))) and os.getcwd() not in sys.path:
+    names_code = ":" in f"{getattr(args, 'passes', '')}{getattr(args, 'option', '')}"
+    if (args.imports or names_code) and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     for name in args.imports:
         user_code(name, f"cannot import {name}")

@@ -89,7 +89,8 @@ def run(args: argparse.Namespace) -> int:
 def _summary(before: Kernel, after: Kernel) -> str:
     old, target = Measured(before), after.target
     new = old if after is before else Measured(after)
-    over = f", OVER by {new.peak - target.budget}" if new.peak > target.budget else ""
+    excess = max(new.with_temporaries, default=0) - target.budget
+    over = f", OVER by {excess}" if excess > 0 else ""
     return (
         f"{after.name} on {target.name}\n"
         f"  overhead    {old.overhead:.0f} -> {new.overhead:.0f} instructions per thread, estimated\n"
