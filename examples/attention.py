@@ -3,9 +3,7 @@
 import math
 
 import jitir
-from jitir import contract, convert, f16, f32, group_id, thread_id
-from jitir.ir.lanes import reduce_lanes, repeat_lanes
-from jitir.ir.math import exp2, fma, rcp
+from jitir import contract, convert, exp2, f16, f32, fma, group_id, rcp, reduce_lanes, repeat_lanes, thread_id
 
 GAP = 8  # Elements after each row in SLM, so that a column falls on different banks.
 
@@ -21,10 +19,8 @@ def attention(dim=64, rows=32, keys=64):
         mine = head, *build.tile(rows, dim, at=((group_id(0) * 4 + me) * rows, 0))
         queries = q.load(mine, q.contains(mine))
         k_tile, v_tile = (build.shared(name, f16, [keys, dim + GAP]) for name in ("k_tile", "v_tile"))
-        peak, weight = (
-            build.registers("peak", f32.x(rows), init=-math.inf),
-            build.registers("weight", f32.x(rows), init=0),
-        )
+        peak = build.registers("peak", f32.x(rows), init=-math.inf)
+        weight = build.registers("weight", f32.x(rows), init=0)
         total = build.registers("total", f32.x(rows * dim), init=0)
         with build.loop(0, length, keys, name="start") as start:
             i, d = build.tile(keys // 4, dim, at=(me * (keys // 4), 0))

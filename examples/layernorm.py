@@ -1,9 +1,7 @@
 """Normalises each row of a matrix, and then scales and shifts it. Run this file to print the kernel."""
 
 import jitir
-from jitir import convert, f32, group_id, select
-from jitir.ir.lanes import reduce_lanes
-from jitir.ir.math import fma, rcp, rsqrt
+from jitir import convert, f32, fma, group_id, rcp, reduce_lanes, rsqrt, select
 
 
 def layernorm(block=1024, align=1, epsilon=1e-5):

@@ -1,8 +1,7 @@
 """A 3x3 convolution with a padding of 1, for several output channels at once. Run this file to print the kernel."""
 
 import jitir
-from jitir import div_up, f32, group_id
-from jitir.ir.math import fma
+from jitir import div_up, f32, fma, group_id
 
 
 def padded_conv(channels=8, block=128):

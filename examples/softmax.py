@@ -1,9 +1,7 @@
 """The softmax of each row of a matrix. Run this file to print the kernel."""
 
 import jitir
-from jitir import f32, group_id
-from jitir.ir.lanes import reduce_lanes
-from jitir.ir.math import exp, rcp
+from jitir import exp, f32, group_id, rcp, reduce_lanes
 
 
 def softmax(block=1024, align=1):

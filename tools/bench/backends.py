@@ -44,7 +44,7 @@ def _arrays(shapes: Sequence[tuple[int, ...]]) -> list[Any]:
 
 
 def _nvrtc_registers(kernel: Kernel) -> str:
-    log = compile_cubin(jitir.emit(kernel, "cuda"), "sm_90", ["--ptxas-options=-v"])[1]
+    log = compile_cubin(jitir.emit(kernel, "cuda", lanes=1), "sm_90", ["--ptxas-options=-v"])[1]
     registers, spilled = re.findall(r"Used (\d+) registers", log), re.findall(r"(\d+) bytes spill stores", log)
     return f"{registers[0]} registers, {spilled[0]} B spilled"
 
