@@ -158,7 +158,7 @@ def test_the_ranking_the_loops_and_a_line_number_lead_to_the_code(show):
     page.click("#before .tables a")
     assert each(page, ".current", "Number(e.dataset.at)") == [report.costs.index(max(report.costs))]
     assert in_view(page, ".current .line")
-    page.click('#before .tables a[href$="l20"]')
+    page.click("#before .tables div:nth-child(2) tr:nth-child(3) a")
     assert lines_of(page, ".current") == [20]
     page.click("#before input")
     for key in "4", "2", "Enter":

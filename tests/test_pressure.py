@@ -11,9 +11,10 @@ from test_logs import LOG
 from test_scale import doubled, nested_lets
 
 import jitir as j
+from jitir.fitting.vendor import vendor_figures
 from jitir.passes import optimize
 from jitir.testing import kernels
-from jitir.tools.report import pressure, pressure_by_stage, to_html
+from jitir.tools.report import explain, pressure, pressure_by_stage, sweep, to_html
 
 
 def timeline(body, name):
@@ -65,7 +66,8 @@ def test_where_a_value_is_live(lines, expected):
 def test_the_figures_of_a_report_agree(before):
     for each in before, optimize(before):
         report = pressure(each)
-        assert report.peak_bytes == j.peak_bytes(each) == sum(value.bytes for value in report.holders)
+        assert j.peak_bytes(each) <= report.peak_bytes == sum(value.bytes for value in report.holders)
+        assert report.peak_bytes == j.peak_bytes(each) or "temporaries" in {value.kind for value in report.holders}
         assert all(live <= held for live, held in zip(report.live, report.held, strict=True))
         assert report.overhead == pytest.approx(j.overhead(each))
         assert report.overhead == pytest.approx(sum(report.by_kind.values()))
@@ -93,6 +95,43 @@ def test_text_marks_a_peak_over_the_budget_and_sums_what_it_does_not_list(cli):
     assert status == 0
     assert "OVER by 48 B, needs 21 registers" in out
     assert ["5", "more", "48"] in map(str.split, out.splitlines())
+
+
+def shares_of_a_sum(count=40):
+    """Every value is needed before the sum and after it, so no order holds fewer."""
+    names = [f"v{at}" for at in range(count)]
+    loads = [f"{name}.f32 = x.f32(thread_id(0) + {128 * at})" for at, name in enumerate(names)]
+    stores = [f"y.f32(thread_id(0) + {128 * at}) = {name} * total" for at, name in enumerate(names)]
+    head = ["param x.f32[?]", "param y.f32[?]", "threads 128, 1, 1"]
+    return kernel("\n".join([*head, *loads, f"total.f32 = {' + '.join(names)}", *stores]))
+
+
+def test_under_a_vendors_compiler_the_unit_is_registers_and_spills_are_named():
+    tight, roomy = (pressure(shares_of_a_sum(), target="sm_90", regs=regs) for regs in (32, 64))
+    found = tight.to_dict()
+    assert not found["fits"] and found["spill_bytes"] > 0 and found["occupancy"] == 1
+    assert f"needs {found['regs_needed']} registers" in str(tight) and 41 <= found["regs_needed"] <= 64
+    assert found["spilled"][0]["name"] in str(tight).partition("Likely to be spilled")[2]
+    assert (roomy.to_dict()["spilled"], roomy.figures()["spills"]) == ([], "none expected")
+    assert "regs held" in to_html(tight.kernel, "none")
+
+
+def test_all_reports_show_the_compilers_own_figures():
+    pytest.importorskip("cuda.bindings")
+    tight = shares_of_a_sum().with_target("sm_90", 32)
+    real = vendor_figures(tight)
+    assert real.spills > 0
+    for report in pressure(tight, vendor=True), explain(tight, "none", vendor=True):
+        assert f"{real.registers} registers, {real.spills} B of spill stores and loads" in str(report)
+    (row,) = sweep(tight, [32], "none", vendor=True).rows
+    assert (row.vendor_regs, row.vendor_spill_bytes, row.status) == (real.registers, real.spills, "over budget")
+
+
+def test_the_page_names_its_kernel_stage_and_passes(tmp_path, cli):
+    (tmp_path / "run.log").write_text(LOG)
+    words = ("--kernel", 2, "--after", "simplify_pass", "--passes", "none", "--html", "-")
+    title = cli("pressure", tmp_path / "run.log", *words)[1].partition("</title>")[0]
+    assert title.endswith("run.log, kernel 2, after simplify_pass, with no passes")
 
 
 def test_a_kernel_that_holds_nothing():
@@ -128,6 +167,7 @@ def test_all_stages_goes_on_past_a_stage_that_cannot_be_read(tmp_path, cli):
         (["--all-stages"], "has no stages"),
         (["--all-stages", "--html", "a.html"], "cannot go with"),
         (["--passes", "cse"], "only shape --html"),
+        (["--vendor"], "no vendor's compiler"),
         (["--top", "-1"], "negative"),
         (["--html", "missing/a.html"], "folder does not exist"),
         (["--html", "conv.jir"], "it is an input"),

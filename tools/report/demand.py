@@ -78,7 +78,7 @@ class Demand:
         """What stands beside the peak, by name."""
         found = {}
         if self.allocator_regs is not None:
-            found["allocator"] = f"about {self.allocator_regs} registers in oneDNN's, with temporaries"
+            found["allocator"] = f"oneDNN's would claim about {self.allocator_regs} registers in all"
         if self.estimate:
             cost = figure(self.estimate.spill_instructions)
             spills = f"about {self.estimate.spills} B of stores and loads, {cost} instructions per thread"

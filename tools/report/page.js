@@ -101,7 +101,8 @@ class Side {
   }
 
   selectLine(line) {
-    const row = this.rows.find((each) => Number(each.dataset.line) === line);
+    const rows = this.rows.filter((each) => Number(each.dataset.line) === line);
+    const row = rows.find((each) => !serves(each)) ?? rows[0];
     if (row) this.selectRow(row);
     else this.say(`No statement here comes from line ${line}.`);
   }

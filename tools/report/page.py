@@ -14,7 +14,7 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-from jitir.analysis.outline import Outline
+from jitir.ir.stmt import Loop
 from jitir.ir.kernel import Kernel
 from jitir.passes.registry import PassLike
 from jitir.tools.report.breakdown import line_of
@@ -70,16 +70,16 @@ def _remarks(explanation: Explanation, done: bool, *sides: _Side) -> str:
     """A name leads to its value. One that the code does not have leads to the line of which it is a part."""
     table, rows = explanation.table(done, whole=True), list[list[Cell]]()
     named = {value.name: side.address(value) for side in sides for value in reversed(side.report.values)}
-    for name, *figures, line in (row[:5] for row in table.rows):
-        subject = _link(named[str(name)], str(name)) if name in named else name
-        if name not in named and line:
-            subject = Markup(f"{_line_link('before', line, f'part of line {line}')} <small>{escape(str(name))}</small>")
-        rows.append([subject, *figures, _line_link("before", line)])
-    for row, given in zip(rows, table.rows):
+    for remark, row in zip(explanation.decisions if done else explanation.refusals, table.rows):
+        name, figures, line = remark.subject, row[1:4], row[4]
+        subject = _link(named[name], name) if name in named else _line_link("before", line, name)
+        if name not in named and line and remark.value is not None:
+            subject = Markup(f"{_line_link('before', line, f'part of line {line}')} <small>{escape(name)}</small>")
         texts = (
-            _LINE.sub(lambda found: _link(f"before-l{found[1]}", found[0]), escape(str(text))) for text in given[5:]
+            _LINE.sub(lambda found: _link(f"before-l{found[1]}", found[0]), escape(str(text))) for text in row[5:]
         )
-        row += [Markup(f"<span class='prose'>{text}</span>") for text in texts]
+        prose = (Markup(f"<span class='prose'>{text}</span>") for text in texts)
+        rows.append([subject, *figures, _line_link("before", line), *prose])
     return Table(table.headings, rows).html() if rows else "<p>None.</p>"
 
 
@@ -106,7 +106,8 @@ class _Side:
         report, demand, target = self.report, self.report.demand, self._target
         loops, spills = report.loop_table(), demand.spill_table(TOP)
         spill_rows = [[*row[:2], _line_link(self.name, row[2])] for row in spills.rows]
-        loop_rows = [[_line_link(self.name, line, name), line, *rest] for name, line, *rest in loops.rows]
+        starts = [place.at for place in report.outline.places if isinstance(place.stmt, Loop)]
+        loop_rows = [[_link(f"{self.name}-s{at}", str(row[0])), *row[1:]] for at, row in zip(starts, loops.rows)]
         peak, wins = report.peak_at, amount(report.reordering_wins, target)
         return Template(_asset("side.html")).substitute(
             name=self.name,
@@ -118,7 +119,7 @@ class _Side:
             verdict=demand.verdict,
             state="over" if demand.excess else "fits",
             live_peak=amount(report.live_peak_bytes, target),
-            wins="as written"
+            wins="of variables, as written"
             if target.compiler
             else f"reordering would win {wins if report.reordering_wins else 'nothing'}",
             overhead=figure(report.overhead),
@@ -131,7 +132,7 @@ class _Side:
             ranges=_chunked(self._ranges()),
             listing=_chunked(self._listing()),
             ranking=self._ranking().html(),
-            loops=Table(loops.headings, loop_rows).html(),
+            loops=Table(loops.headings, [*loop_rows, loops.rows[-1]]).html(),
             kinds=report.kind_table().html(),
             spills=f"<h3>Likely to be spilled</h3>{Table(spills.headings, spill_rows).html()}" if spill_rows else "",
         )
@@ -191,7 +192,7 @@ class _Side:
         return Table([">line", ">cost", ">share", "its costliest statement"], rows)
 
     def _listing(self) -> list[str]:
-        report, scale, outline = self.report, self._scale, Outline(self.report.kernel)
+        report, scale, outline = self.report, self._scale, self.report.outline
         defined, sources = {value.held.start: value for value in report.values}, feeders(outline)
         visible: dict[str, Value] = {}
         rows, at, peak = [], 0, report.peak_at.number if report.peak_at else None

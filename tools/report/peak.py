@@ -68,14 +68,14 @@ class Pressure:
     def __init__(self, kernel: Kernel, vendor: bool = False) -> None:
         self.kernel = kernel
         self._measured = measured = Measured(kernel)
-        self._outline = measured.outline
-        self._ranges = live_ranges(self._outline, measured.scopes)
-        self._model = CostModel(kernel.target, self._outline.data)
+        self.outline = measured.outline
+        self._ranges = live_ranges(self.outline, measured.scopes)
+        self._model = CostModel(kernel.target, self.outline.data)
         self.demand = Demand(measured, vendor)
         self.held = measured.with_temporaries
         self._temporaries = [whole - scopes for whole, scopes in zip(self.held, measured.pressure)]
-        self.live = list(map(add, live_pressure(self._ranges, self._outline), self._temporaries))
-        self.costs = [self._outline.cost(place, self._model) for place in self._outline.places]
+        self.live = list(map(add, live_pressure(self._ranges, self.outline), self._temporaries))
+        self.costs = [self.outline.cost(place, self._model) for place in self.outline.places]
         self.budget_bytes = self.demand.budget_bytes
         self.peak_bytes = self.demand.peak_bytes
         self.live_peak_bytes = max(self.live, default=0)
@@ -88,7 +88,7 @@ class Pressure:
     @cached_property
     def values(self) -> list[Value]:
         """In program order, with the names that the kernel's text gives them."""
-        inputs, headers = [param.symbol for param in self.kernel.params], header_buffers(self._outline)
+        inputs, headers = [param.symbol for param in self.kernel.params], header_buffers(self.outline)
         names = choose_names(inputs, self.kernel.body, lambda symbol: as_identifier(symbol.name), lambda _: "")
         found = []
         for scope, live in self._ranges.items():
@@ -125,11 +125,11 @@ class Pressure:
 
     @cached_property
     def by_loop(self) -> list[LoopCost]:
-        return by_loop(self._outline, self.costs, self.held)
+        return by_loop(self.outline, self.costs, self.held)
 
     @cached_property
     def by_kind(self) -> dict[str, float]:
-        return by_kind(self._outline, self._model)
+        return by_kind(self.outline, self._model)
 
     @property
     def outside_loops(self) -> float:
@@ -172,8 +172,8 @@ class Pressure:
         live += f", at {where(self.live_peak_at)}" if self.live_peak_at else ""
         if target.compiler:
             found = {
-                "peak": f"{amount(self.peak_bytes, target)} by liveness, once rescheduled: {demand.verdict}",
-                "as written": live,
+                "peak": f"{amount(self.peak_bytes, target)} by liveness, with temporaries: {demand.verdict}",
+                "variables": f"{live}, in the order as written",
             }
         else:
             model = target.register_model + " and temporaries" * (self.peak_bytes > self._measured.peak)
