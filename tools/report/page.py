@@ -14,8 +14,8 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-from jitir.ir.stmt import Loop
 from jitir.ir.kernel import Kernel
+from jitir.ir.stmt import Loop
 from jitir.passes.registry import PassLike
 from jitir.tools.report.breakdown import line_of
 from jitir.tools.report.decisions import Explanation, explain
@@ -75,9 +75,7 @@ def _remarks(explanation: Explanation, done: bool, *sides: _Side) -> str:
         subject = _link(named[name], name) if name in named else _line_link("before", line, name)
         if name not in named and line and remark.value is not None:
             subject = Markup(f"{_line_link('before', line, f'part of line {line}')} <small>{escape(name)}</small>")
-        texts = (
-            _LINE.sub(lambda found: _link(f"before-l{found[1]}", found[0]), escape(str(text))) for text in row[5:]
-        )
+        texts = (_LINE.sub(lambda found: _link(f"before-l{found[1]}", found[0]), escape(str(text))) for text in row[5:])
         prose = (Markup(f"<span class='prose'>{text}</span>") for text in texts)
         rows.append([subject, *figures, _line_link("before", line), *prose])
     return Table(table.headings, rows).html() if rows else "<p>None.</p>"
