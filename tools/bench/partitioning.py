@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import functools
+import runpy
 import statistics
 import time
 import timeit
@@ -19,14 +20,16 @@ from jitir.passes.loops import partition_loops
 from jitir.tools.bench.backends import SHAPES
 from jitir.tools.report.table import Table
 
+_PADDED_CONV = [(16, 40, 700), (16, 3, 3, 16), (16, 40, 700)]
 _LEAST_SECONDS = 0.005  # Of one timing.
 
 
 def compare(plain: Kernel, partitioned: Kernel, shapes: Sequence[tuple[int, ...]], rounds: int) -> list[float]:
     """The median milliseconds of each, and the median ratio. They take turns, and must give the same results."""
     calls, outputs = [], []
+    arrays = [np.random.default_rng(0).random(shape, np.float32) for shape in shapes]  # Shared: alignment matters.
     for kernel in (plain, partitioned):
-        arrays = [np.random.default_rng(0).random(shape, np.float32) for shape in shapes]
+        arrays[-1][...] = 0
         call = functools.partial(jitir.compile(kernel), *arrays)
         call()
         outputs.append(arrays[-1].copy())
@@ -46,8 +49,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     if args.rounds < 1 or not (args.examples / "gemm.jir").exists():
         parser.error("it needs at least one round, and jitir's examples: run it in jitir's folder, or give --examples")
     rows: list[list[str | float | None]] = []
-    for name, shapes in SHAPES.items():
-        kernel = jitir.read(args.examples / f"{name}.jir")
+    examples = {name: (jitir.read(args.examples / f"{name}.jir"), shapes) for name, shapes in SHAPES.items()}
+    examples["padded_conv"] = runpy.run_path(str(args.examples / "padded_conv.py"))["padded_conv"](), _PADDED_CONV
+    for name, (kernel, shapes) in examples.items():
         pairs = {
             "no other pass": (kernel, partition_loops(kernel)),
             "default pipeline": (optimize(kernel, partition=False), optimize(kernel)),
