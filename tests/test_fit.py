@@ -41,7 +41,7 @@ def crowded(count=24, type_=f32, threads=4):
 
 
 def tangled(seed, type_=None):
-    """Floats and integers from a random graph, with a loop, masks, a branch, gathers and an array that is changed in place."""
+    """A random graph, with a loop, masks, a branch, gathers and an array that is changed in place."""
     rng = random.Random(seed)
     type_ = type_ or rng.choice([f32, f64, jitir.s32])
     with jitir.Builder("tangled", threads=2) as build:

@@ -146,7 +146,8 @@ class _Search:
         allowed = [trial for trial in trials[1:] if trial.figures.instructions <= self._limit]
         best = _mildest([trials[0], *allowed], lambda trial: trial.figures.spills)
         # A loop that is merely kept rolled has fewer spill instructions, and runs them more often.
-        return trials[0] if best.recipe.means is Means.RESTRICT and self._has_loops else best
+        is_merely_rolled = best.recipe.means is Means.RESTRICT and best.figures.spills and self._has_loops
+        return trials[0] if is_merely_rolled else best
 
     @property
     def _has_loops(self) -> bool:
