@@ -1,4 +1,5 @@
 import random
+import re
 import shutil
 
 import attrs
@@ -159,8 +160,10 @@ def test_ptxas_spills_less_and_keeps_the_cap():
 
 
 @pytest.mark.skipif(not shutil.which("ocloc"), reason="there is no ocloc")
-def test_igc_spills_less():
-    result = search.fit(crowded(48), "pvc", growth=2)
+@pytest.mark.parametrize("target", ["pvc", "dg2"])
+def test_igc_spills_less(target):
+    result = search.fit(crowded(48), target, growth=2)
+    assert re.fullmatch(r"ocloc [\d.]+", result.judge)
     assert result.before.spills > 200 and result.after.spills * 2 < result.before.spills
     assert result.before.global_loads == 48 and result.after.registers == 128
 

@@ -49,9 +49,9 @@ def compiler_of(target: Target) -> str:
         raise UsageError(f"no vendor's compiler allocates the registers of {target.name}; try sm_90, pvc or dg2")
     if not shutil.which("ocloc"):
         raise UsageError("ocloc is missing; on Debian it is in intel-opencl-icd")
-    with tempfile.TemporaryDirectory() as folder:  # It leaves its answer in a file too.
-        done = subprocess.run(["ocloc", "query", "OCL_DRIVER_VERSION"], cwd=folder, capture_output=True, text=True)
-    return f"ocloc {done.stdout.strip()}".strip()
+    with tempfile.TemporaryDirectory() as folder:  # It writes its answer to a file.
+        subprocess.run(["ocloc", "query", "OCL_DRIVER_VERSION"], cwd=folder, capture_output=True)
+        return " ".join(["ocloc", *(path.read_text().strip("\0\n ") for path in Path(folder).iterdir())])
 
 
 def vendor_figures(kernel: Kernel) -> Figures:
@@ -118,7 +118,7 @@ def _of_igc(source: str, target: Target) -> Figures:
         _number(r"numGRF=(\d+)", text),
         written * target.grf_bytes // target.simd,
         read * target.grf_bytes // target.simd,
-        len(re.findall(r"\bload\.ugm\S*\.a64", text)),
+        len(re.findall(r"\bload\.ugm(?!.*bti\[255\])", text)),  # The others fetch the kernel's arguments.
         _number(r"//\.instCount (\d+)", text),
     )
 
