@@ -157,6 +157,10 @@ class Maker:
             to, source = (self.random.randrange(2 * type_.lanes - count + 1) * size for _ in range(2))
             moved, mask = j.Load(type_.x(count), variable.buffer, source), self.pick([None, self.mask(count, 0)])
             build.add(j.Store(variable.buffer, to, moved, mask=mask, fill=self.chance(0.5)))
+            if fitting := [each for each in self.writable if each.type is type_.elem]:
+                message = j.lanes_message(self.pick(["load", "store"]), moved.type, self.chance(0.5))
+                offsets, data = build.lanes(count) * size, j.Ptr(variable.buffer, source)
+                build.add(j.Send(message, fitting[0].buffer, offsets, data, mask))
         elif kind == "raw":
             size, count = tensor.type.size, min(lanes, 128)
             moved = j.Load(tensor.type.x(count), tensor.buffer, self.scalar() * size, self.pick([0, size, 2 * size]))

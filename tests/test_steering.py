@@ -3,8 +3,7 @@
 import sys
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from planted.rewrites import NestedRemainder, Right, first_finding
 
 import jitir as j

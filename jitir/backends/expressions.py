@@ -30,7 +30,7 @@ from jitir.ir.expr import COMPUTES, LOADS, Apply, Buffer, Cast, Expr, Imm, Load,
 from jitir.ir.intrinsics import function_named
 from jitir.ir.ops import is_pack, is_unpack
 from jitir.ir.order import postorder
-from jitir.ir.types import Type, ptr, s32, s64, u8
+from jitir.ir.types import Type, f16, ptr, s32, s64, u8, u16
 
 _LONGEST = 160  # Characters. A longer operand gets a variable, which also bounds how deep parentheses nest.
 _MOST_SPELLED_OUT = 128  # Lanes of a shuffle that has no formula.
@@ -179,7 +179,18 @@ class Expressions:
             return Code(bits)
         if is_unpack(to, source) and to.lanes > 1:
             value = infix(value, ">>", LANE)
+        if isinstance(node.a, Load) and source in (f16.x(8), f16.x(16)):
+            value = self._unpacked_at_once(value, source)
         return self.operators.converted(value, node.a, to)
+
+    def _unpacked_at_once(self, value: Code, type_: Type) -> Code:
+        """OpenCL converts a vector of halves in one instruction, even on a CPU that has no type `half`."""
+        if self.support.dialect.name != "opencl" or self.out.holds_slots or not value.text.startswith("unpack_"):
+            return value
+        bits = self.out.array("bits", u16.x(n := type_.lanes), self.operators.to_memory(value, type_))
+        floats = self.out.declare("floats", f"{held_as(type_)} ", f"[{n}]")
+        self.out.line(f"vstore{n}(vload_half{n}(0, (const half *){bits}), 0, {floats});")
+        return Code(f"{floats}[l]")
 
     def _shuffle(self, node: Shuffle, operands: list[Code]) -> Code:
         type_, operators = node.type, self.operators

@@ -36,9 +36,14 @@ _FUNCTIONS = {
     "mul": "$T $NAME($T a, $T b) { return ($T)(($U)a * ($U)b); }",
     "min": "$T $NAME($T a, $T b) { return a < b ? a : b; }",
     "max": "$T $NAME($T a, $T b) { return a > b ? a : b; }",
-    # Of two zeros, the one with a bit set is -0.0, which is the smaller.
-    "min_number": "$T $NAME($T a, $T b) { return (a < b) | (b != b) | ((a == b) & !!bits_of_$T(a)) ? a : b; }",
-    "max_number": "$T $NAME($T a, $T b) { return (a > b) | (b != b) | ((a == b) & !!bits_of_$T(b)) ? a : b; }",
+    # Two zeros differ in the sign bit. LLVM makes a branch of a select on several compares, so each has only one.
+    **{
+        name: f"""$T $NAME($T a, $T b) {{
+  const $T ordered = a {compare} b ? a : b, number = b != b ? a : ordered;
+  return a == b ? bits_as_$T(bits_of_$T(a) {signs} bits_of_$T(b)) : number;
+}}"""
+        for name, compare, signs in (("min_number", "<", "|"), ("max_number", ">", "&"))
+    },
     # A divisor of zero is an error in the kernel, but must not bring the process down.
     "div": "$T $NAME($T a, $T b) { return b ? a / b : 0; }",
     "mod": "$T $NAME($T a, $T b) { return b ? a % b : 0; }",
@@ -62,10 +67,12 @@ _FUNCTIONS = {
   const u32 bits = bits_of_f32(x);
   return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }""",
+    # With a branch in it, whether LLVM vectorises the code around it turns on trifles.
     "unpack_f16": """f32 $NAME(u16 x) {
   const u32 sign = (u32)(x & 0x8000) << 16, rest = x & 0x7fff;
-  if (rest < 0x400) return bits_as_f32(sign | bits_of_f32((f32)rest * 5.9604644775390625e-8f));
-  return bits_as_f32(sign | ((rest << 13) + (rest < 0x7c00 ? 0x38000000 : 0x70000000)));
+  const u32 denormal = bits_of_f32((f32)(s32)rest * 5.9604644775390625e-8f);
+  const u32 normal = (rest << 13) + (rest < 0x7c00 ? 0x38000000 : 0x70000000);
+  return bits_as_f32(sign | (rest < 0x400 ? denormal : normal));
 }""",
     # E4M3 has no infinity: what is too large becomes NaN, as in ml_dtypes.
     "unpack_hf8": """f32 $NAME(u8 x) {

@@ -24,7 +24,7 @@ class Writer:
 
     def __init__(self, support: Support, holds_slots: bool = False) -> None:
         self._most_unrolled = _MAX_UNROLLED_SLOTS if holds_slots else _MAX_UNROLLED
-        self.support = support
+        self.support, self.holds_slots = support, holds_slots
         self.lines: list[str] = []
         self.frame: list[str] = []
         self._hints: list[str] = []

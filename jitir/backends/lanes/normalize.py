@@ -190,9 +190,15 @@ class _ToItems(Mutator):
         return Seq(stmts)
 
     def visit_send(self, send: Send) -> Stmt:
-        if (data := data_of(send)) is not None and not self._is_whole(data):
-            raise Undistributable(f"{send.message.name} moves part of a vector in {data.buffer.name}", send.loc)
-        return self.generic_visit(send)
+        if (data := data_of(send)) is None or self._is_whole(data):
+            return self.generic_visit(send)
+        own = Buffer("part", data.type.size)
+        if data.type.lanes > 1:
+            self.items[own] = data.type
+        stmts: list[Stmt] = [Alloc(own), Store(own, 0, data), attrs.evolve(send, data=own)]
+        if send.message.op == "load":
+            stmts.append(Store(data.buffer, data.offset, Load(data.type, own)))
+        return self.mutate(Seq(stmts))
 
     def visit_dim(self, node: Dim) -> Expr:
         if node.buffer in self.items:
