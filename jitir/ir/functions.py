@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from jitir.errors import IRTypeError
 from jitir.ir import pins  # noqa: F401 - It declares its functions.
-from jitir.ir.expr import ZERO, Apply, Binary, Cast, Expr, Imm, Select, Var, cast
+from jitir.ir.expr import Apply, Binary, Cast, Expr, Imm, Select, Var, cast, grid_var
 from jitir.ir.intrinsics import Function, Options, declare
 from jitir.ir.ops import Op
 from jitir.ir.types import Type, parse_type
@@ -40,8 +40,11 @@ def defined_function(name: str, expand: Callable[[Sequence[Expr], Options], Expr
 
 
 def opaque(name: str, type_: Type, *args: Expr, cost: int = 1) -> Expr:
-    """A value that jitir knows nothing about, but that it depends only on `name` and `args`, and cannot fail."""
-    return Apply(OPAQUE.name, args or [ZERO], (name, str(type_), cost))
+    """A value that jitir knows nothing about, but that it depends only on `name` and `args`, and cannot fail.
+
+    With no arguments it may differ from group to group.
+    """
+    return Apply(OPAQUE.name, args or [grid_var("group_id", 0)], (name, str(type_), cost))
 
 
 def _opaque_type(types: Sequence[Type], options: Options) -> Type:
