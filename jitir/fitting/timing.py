@@ -51,10 +51,10 @@ def gpu_timer(kernel: Kernel, inputs: Mapping[str, Any]) -> Timer:
         return given.copy() if isinstance(given, np.ndarray) else given
 
     def timer(candidate: Kernel) -> float:
-        run: Any = compile(candidate, "cuda")
-        arguments, times = list(map(argument, kernel.params)), list[float]()
+        run, arguments, times = compile(candidate, "cuda"), list(map(argument, kernel.params)), []
         for _ in range(_RUNS):
             run(*arguments)
+            assert run.seconds is not None
             times.append(run.seconds)
         return min(times)
 
