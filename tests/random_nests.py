@@ -178,6 +178,9 @@ class Nest:
             left = j.Buffer("left", 4)
             body = [j.Store(left, 0, j.Load(j.s32, left) - 1), j.Store(self.a, self.offset(), self.load() + salt)]
             return [j.Alloc(left), j.Store(left, 0, 2), j.While(j.Load(j.s32, left) > self.load(self.a) % 2, body)]
+        if kind == 12:  # Every second trip wraps back to the same place.
+            last = self.counters[-1]
+            return [j.Store(self.a, last * -(2**31) + MIDDLE * 4, salt, mask=(last % 2).eq(0))]
         if kind == 11:
             return [j.Call("report", [salt])]
         value = self.load() * 3 + salt + (self.rng.choice(self.lets) if self.lets else 0)

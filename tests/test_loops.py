@@ -65,7 +65,7 @@ def lines_in_conflict(transform, program, **options):
         (each_i("A.s32(i * 2) = A.s32(i * 2 + 1)"), []),
         (each_i("A[i * 4].s32x4 = bcast4(i)"), [("output", (1, 3))]),
         (each_i("A.s32(i + n) = A.s32(i)"), []),
-        (each_i("A.s32(i * 1073741824) = i"), [("output", (1, 998))]),  # The offset wraps to 0.
+        (each_i("A[i * 1073741824].s32 = i", "6"), [("output", (4, 4))]),  # The offset wraps.
         (each_i("alloc x[4]\nx.s32(0) = i\nA.s32(i) = x.s32(0)"), [("flow", (0, 0))]),
         (each_i("B.s32(i) = A.s32(i)"), [("flow", (1, 998)), ("anti", (1, 998))]),
         (nest("A.s32(i * n + j) = A.s32((i - 1) * n + j + 1)"), [("flow", (1, 1), (-1, -1))]),
@@ -236,6 +236,12 @@ def test_partition_keeps_to_the_limit_on_growth_and_to_forbids():
         assert reason in context.remarks[-1].reason
     once = partition_loops(conv)
     assert once is not conv and partition_loops(once, growth=9) is once
+
+
+def test_partition_brings_in_no_select_where_the_target_lacks_it():
+    before = kernel(each_i("A.s32(i) = i, mask = i < 9 && n > 5"))
+    assert "?" in str(partition_loops(before, loop="i"))
+    assert "lacks" in refusal(partition_loops, before.with_target(attrs.evolve(before.target, lacks=["select"]))).cause
 
 
 def test_a_name_picks_every_such_loop_or_one():

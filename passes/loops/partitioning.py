@@ -235,6 +235,8 @@ class _Finder:
             found.compares[compare] = count
             found.tests += tests
             found.bounds += bounds
+        if found.tests and found.bounds and "select" in self._outline.kernel.target.lacks:
+            raise Declined("the end of its steady part would take a select, which the target lacks")
         if not found.compares:
             raise Declined("no mask in it has a compare that is linear in the counters, and could hold in every lane")
         return found
