@@ -1,8 +1,8 @@
 """plan-to-fit, the default optimiser: the cheapest plan that fits the budget, or else the one with the lowest peak.
 
 If a plan fits, and the budget kept little from it, that plan is the result. Otherwise it plans at one limit after
-another, each just below the last result's peak, until two in a row are no better than the best. A plan's choices rest
-on estimates, so a tighter one can be cheaper. The limits start from a round number of registers and not from the
+another, each just below the last result's peak, until three in a row are no better than the best. A plan's choices
+rest on estimates, so a tighter one can be cheaper. The limits start from a round number of registers and not from the
 budget, so that a larger budget sees the same plans as a smaller one.
 
 Unlike `plan` it may raise the overhead, but only to lower the peak of a kernel that is over its budget.
@@ -24,7 +24,7 @@ from jitir.passes.shorten_scopes import shortened
 from jitir.passes.unroll import GROWTH, size_limit
 
 _ROUND = 16  # Registers.
-_PATIENCE = 2
+_PATIENCE = 3
 _LITTLE = 0.05  # Of the overhead. A search takes several times as long as one plan, so a smaller loss is accepted.
 
 
@@ -79,7 +79,7 @@ class _Search:
             self._offer(attempt := self._plan(source, limit, earlier))
             result, best = attempt[0], self._best[0]
             is_on_the_way = result.peak < lowest and (result.overhead < best.overhead or best.excess(self._budget))
-            misses = 0 if is_on_the_way or budget < result.peak <= limit or result is best else misses + 1
+            misses = 0 if is_on_the_way or limit > budget or result is best else misses + 1
             lowest = min(lowest, result.peak)
             below_peak = rounded_up(min(result.peak, limit), self._unit) - self._unit
             limit = max(below_peak, self._rounded(limit) - _ROUND * self._unit)

@@ -18,8 +18,11 @@ def test_more_registers_never_cost_more_and_too_few_give_the_lowest_peak():
     }
 
 
-def test_headers_of_the_input_give_way_to_the_budget(corpus):
-    rows = sweep(corpus / "xe2-fwd-f16-resnet_50" / "lowered.ir", [78, 82, 86, 87, 88]).rows
+@pytest.mark.parametrize(
+    ("case", "regs"), [("xe2-fwd-f16-resnet_50", [78, 86, 87, 88]), ("xehpc-bwd_w-bf16-resnet_50", [112, 113])]
+)
+def test_the_search_goes_on_past_plans_that_miss_their_limit(case, regs, corpus):
+    rows = sweep(corpus / case / "lowered.ir", regs).rows
     assert {row.status for row in rows} == {"ok"}
     assert [row.overhead for row in rows] == sorted((row.overhead for row in rows), reverse=True)
 
