@@ -20,39 +20,50 @@ from jitir.ir.kernel import Kernel
 from jitir.ir.make import broadcast
 from jitir.ir.ops import Op
 from jitir.ir.order import postorder
+from jitir.ir.stmt import Send
 from jitir.ir.walk import without_unused_lets
 from jitir.passes.base import Context
 from jitir.passes.loops.partitioning import Unmasker, partition_loops, partitioned
 
+_LONG_GATHER = 64  # Lanes. A longer one becomes a loop of gather instructions, which take a mask anyway.
+
 
 def for_compiler(before: Measured, context: Context, max_size: float, partition: bool | None) -> Kernel:
     """`partition` is None to leave the choice to the target."""
-    draft, folder = context.draft(), _RangeFolder(before.outline)
-    folded = folder.mutate(before.kernel)
-    result = before
-    if folded is not before.kernel:
+    draft, result = context.draft(), before
+    if (folded := _RangeFolder(before.outline).mutate(before.kernel)) is not before.kernel:
         result = Measured(draft.stage("fold-ranges", without_unused_lets(folded)), before.outline)
         draft.remark("fold", before.kernel.name, reason="the ranges decide some of its values")
     if partition is not False:
-        attempt = draft.draft(draft)
+        attempt = context.draft(draft)
         split = partitioned(result, attempt, max_size)
-        if split is result or partition or _masks_are_dear(result.kernel):
+        if reason := "" if split is result or partition else _why_masks_are_cheap(result.outline):
+            draft.remark("partition", before.kernel.name, False, reason=reason)
+        else:
             result, draft = split, attempt
             draft.stage(partition_loops.name, split.kernel)
-        else:
-            draft.remark("partition", before.kernel.name, False, reason="a GPU lane keeps its masks in predicates")
     return context.keep_if_better(before, [(result, draft)])
 
 
-def _masks_are_dear(kernel: Kernel) -> bool:
-    """Whether one processor tests every lane of a mask in turn. Lanes that are spread take one predicate for all."""
-    if kernel.target.compiler == "cc":
-        return True
-    from jitir.backends.lanes.mapping import Mapping  # It is slow to load, and few runs come this far.
+def per_lane(kernel: Kernel) -> tuple[Kernel, int, str]:
+    """The code of one GPU thread, how many of those the back end makes of one of the kernel's, and its remark."""
+    from jitir.backends.lanes.mapping import Mapping  # The back ends are slow to load, and most runs need none.
 
-    dialect = "cuda" if kernel.target.compiler == "ptxas" else "opencl"
-    _, lanes, why_not_spread = Mapping().apply(with_stored_headers(kernel), dialect)
-    return lanes == 1 and bool(why_not_spread)
+    dialect = {"ptxas": "cuda", "igc": "opencl"}.get(kernel.target.compiler, "c")
+    return Mapping().apply(with_stored_headers(kernel), dialect)
+
+
+def _why_masks_are_cheap(outline: Outline) -> str:
+    """Empty if one processor would test each lane of a mask in turn."""
+    from jitir.backends.ramps import lane_step
+
+    if outline.kernel.target.compiler != "cc":
+        _, lanes, why_not_spread = per_lane(outline.kernel)
+        return "each GPU thread keeps its masks in predicates" * (lanes > 1 or not why_not_spread)
+    in_loops = [place.stmt for place in outline.places if place.block.level]
+    masked = [stmt.address for stmt in in_loops if isinstance(stmt, Send) and stmt.mask is not None]
+    gathers = [each for each in masked if each.type.lanes > _LONG_GATHER and lane_step(each, outline.ranges) is None]
+    return "its masks are those of long gathers" * (0 < len(gathers) == len(masked))
 
 
 class _RangeFolder(Unmasker):

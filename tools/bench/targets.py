@@ -43,7 +43,7 @@ CASES: dict[str, tuple[list[tuple[int, ...]], tuple[int, ...]]] = {
 JUDGES = ("sm_90", "pvc", "dg2", "c", "opencl")
 MOST = 1.05
 _LINES = {  # A label, or else an instruction.
-    "ptxas": r"^(\.L\w+):|/\*[0-9a-f]{4,}\*/\s+(?!NOP)(.*?);",
+    "ptxas": r"^(\.L\w+):|/\*[0-9a-f]{4,}\*/\s+(?!NOP)(\S.*?);",
     "igc": r"^(\w+):$|^((?:\(\S+\))?\s+[a-z].*)",
 }
 _JUMP = re.compile(r"BRA.*\((\S+)\)|(?:jmpi|while|goto\.b)\s[^/]*?(\w+)\s*(?:[{/]|$)")

@@ -1,0 +1,75 @@
+"""`optimize` in front of an optimising compiler, and the count by which its benchmark judges that."""
+
+import runpy
+
+import pytest
+from helpers import ROOT
+from hypothesis import given, strategies as st
+
+import jitir as j
+from jitir.ir.stmt import For
+from jitir.ir.walk import statements
+from jitir.passes import Context, optimize
+from jitir.testing import assert_equivalent, kernels
+from jitir.tools.bench.targets import Code
+
+
+def example(name, **options):
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))[name](**options)
+
+
+def loops(kernel):
+    return sum(isinstance(stmt, For) for stmt in statements(kernel))
+
+
+@given(kernels(), st.sampled_from(["cpu", "sm_90", "pvc"]))
+def test_it_keeps_the_events_the_budget_and_the_overhead(before, target):
+    before = before.with_target(target)
+    after = optimize(before)
+    assert_equivalent(before, after)
+    assert j.overhead(after) <= j.overhead(before)
+    assert j.peak_bytes(after) <= max(j.peak_bytes(before), before.target.budget)
+
+
+@pytest.mark.parametrize(
+    ("target", "partition", "is_split"),
+    [("cpu", None, True), ("cpu", False, False), ("sm_90", None, False), ("dg2", None, False), ("sm_90", True, True)],
+)
+def test_a_window_is_partitioned_on_the_cpu_and_on_request(target, partition, is_split):
+    before, context = example("pool"), Context()
+    after = optimize(before, target=target, partition=partition, context=context)
+    assert (loops(after) > loops(before)) == is_split
+    assert any(remark.action == "partition" and remark.done for remark in context.remarks) == is_split
+
+
+@pytest.mark.parametrize(("channels", "block", "is_split"), [(8, 32, False), (1, 128, True), (4, 16, True)])
+def test_long_gathers_keep_their_masks_on_the_cpu(channels, block, is_split):
+    before = example("padded_conv", channels=channels, block=block)
+    assert (loops(optimize(before, target="cpu")) > loops(before)) == is_split
+
+
+def test_lanes_stay_spread_and_loads_wide():
+    before = example("half_gemm", tile=32, align=16).with_target("sm_90")
+    after = optimize(before)
+    old, new = (j.emit(kernel, "cuda", exact=False) for kernel in (before, after))
+    assert after.body is not before.body
+    for word in ("Each 32 GPU threads", "ldmatrix", "mma.sync", "ld.global"):
+        assert new.count(word) == old.count(word) > 0
+
+
+def sass(*lines):
+    return "\n".join(line if line.startswith(".L") else f"  /*0000*/  {line} ;" for line in lines)
+
+
+def test_a_loop_counts_by_its_work_however_it_is_unrolled():
+    def loop(copies):
+        return Code(sass("MOV", ".L_x_0:", *["LDG", "FFMA"] * copies, "@P0 BRA `(.L_x_0)", "EXIT", "NOP"), "ptxas")
+
+    assert loop(1).executed([8]) == (2 + 8 * 3, 8)
+    assert loop(4).executed([8], work=8) == (2 + 2 * 9, 8)
+
+
+def test_nested_loops_of_intels_assembly_multiply():
+    add, back = "        add (16|M0) r1.0<1>:f r1.0<1;1,0>:f r2.0<1;1,0>:f", "(W&f0.0) jmpi {}  // $9"
+    listing = "\n".join(["outer:", "inner:", add, back.format("inner"), back.format("outer")])
+    assert Code(listing.replace("inner:", f"{add}\ninner:"), "igc").executed([5, 3]) == (5 * (2 + 3 * 2), 5 * 4)
