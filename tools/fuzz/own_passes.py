@@ -32,6 +32,7 @@ def _often_a_rule(maker: KernelMaker) -> Kernel:
 extend("simplify", programs=[_often_a_rule])
 extend("peephole", programs=[_often_a_rule])
 extend("plan", statements=[run_of_sends], options=_GROWTH)
+extend("plan-to-fit", statements=[run_of_sends], options=_GROWTH)
 extend("optimize-headers", statements=[run_of_sends])
 extend("share-divisions", statements=[KernelMaker.quotient_and_remainder] * 3)
 extend("contract-fma", statements=[lambda maker: [Store(maker.out, 0, maker.real(0) * maker.real(0) + maker.real(0))]])
