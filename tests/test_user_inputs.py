@@ -94,3 +94,21 @@ def test_a_restrict_buffer_overlaps_no_other():
     late, early = "dst.s32(0) = 1\nuse(src.s32(0))", "v.s32 = src.s32(0)\ndst.s32(0) = 1\nuse(v)"
     assert not j.check(kernel(HEAD + late), kernel(HEAD + early))
     assert j.check(kernel(APART + late), kernel(APART + early))
+
+
+def test_two_stores_are_compared_on_one_array_too():
+    first, second = "src.s32(0) = 1\n", "dst.s32(0) = 2\n"
+    assert j.check(kernel(HEAD + first + second), kernel(HEAD + second + first), compare="results").difference
+
+
+@pytest.mark.parametrize("slm", ["alloc s[64] slm\nbarrier()\n", "alloc s[64] slm\ns.s32(0) = 1\n"])
+def test_dropping_slm_that_threads_do_not_share_leaves_the_inputs_wide(slm):
+    head, wait = HEAD + "param x.s32\n", "barrier()\n" * ("barrier" in slm)
+    before = kernel(head + slm + "dst.s32(0) = x")
+    assert j.check(before, kernel(head + wait + "dst.s32(0) = x"), compare="results")
+    assert j.check(before, kernel(head + wait + "dst.s32(0) = min(x, 1000)"), compare="results").difference
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_float_input_takes_each_special_value(seed):
+    assert j.check(kernel("param y.f32\nuse(y + 0.0)"), kernel("param y.f32\nuse(y)"), seed=seed, count=1).difference

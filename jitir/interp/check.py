@@ -29,8 +29,11 @@ from jitir.interp.samples import (
 )
 from jitir.interp.traces import Run, difference
 from jitir.ir.expr import GRID_VARS, ONE, Buffer, Space, Symbol
+from jitir.ir.floats import bits_to_float
+from jitir.ir.intrinsics import intrinsic_named
 from jitir.ir.kernel import Kernel, Module
-from jitir.ir.stmt import Alloc
+from jitir.ir.order import postorder
+from jitir.ir.stmt import Call
 from jitir.ir.walk import statements
 
 SAMPLES = 12
@@ -124,8 +127,12 @@ def check(
 
 
 def _slm_sizes(kernel: Kernel) -> list[int]:
-    buffers = (stmt.buffer for stmt in statements(kernel) if isinstance(stmt, Alloc))
-    return sorted(buffer.size for buffer in buffers if buffer.space is Space.SLM)
+    """Of the SLM through which its threads can pass data: that is named somewhere, in a kernel with a barrier."""
+    stmts = list(statements(kernel))
+    if not any(isinstance(stmt, Call) and intrinsic_named(stmt.name).is_barrier for stmt in stmts):
+        return []
+    named = postorder(expr for stmt in stmts for expr in stmt.exprs)
+    return sorted(node.size for node in named if isinstance(node, Buffer) and node.space is Space.SLM and node.size)
 
 
 class _Comparison:
@@ -158,14 +165,19 @@ class _Comparison:
                 return result.differing(found, sample, self.names)
             result.truncated += old.is_cut_short
             result.compared += not old.is_cut_short
-            finished += [sample] * (not old.is_cut_short and CONTENTS in sample and given is None)
+            finished += [sample] * (not old.is_cut_short and given is None)
         for sample in self._with_every_edge(finished):
             if not (old := self._first(sample)).error and (found := self._second(sample, old, result)):
                 return result.differing(found, sample, self.names)
         return result
 
     def _with_every_edge(self, finished: list[Sample]) -> Iterator[Sample]:
-        """A short kernel reads too little memory to meet each special value in a few samples."""
+        """A few samples do not give each special value to a float input, or to a kernel that reads little memory."""
+        floats = [(name, var.type.elem) for name, var in self.names.items() if var.type.is_float and finished]
+        for name, elem in floats:
+            for bits in () if name in self.fixed else edge_bits(elem):
+                if self.spent <= self.max_steps * _SPARE_STEPS:
+                    yield finished[-1] | {name: bits_to_float(bits, elem)}
         for type_ in loaded_types(self.programs[0].kernel) if finished else ():
             for sample in finished[-2:]:
                 for turn in range(len(edge_bits(type_))):

@@ -151,7 +151,7 @@ def samples(
             sample[name] = lanes if len(lanes) > 1 else lanes[0]
         if types:
             sample[CONTENTS] = str(Fill(_STYLES[number % len(_STYLES)], rng.choice(types), number))
-        if types and may_overlap and number % _OVERLAPPING == 2:
+        if (types or len(buffers) > 1) and may_overlap and number % _OVERLAPPING == 2:
             align = math.lcm(*(params[names[name]].align for name in buffers))
             sample |= dict.fromkeys(buffers, _address(align, number, rng))
         sample |= fixed or {}
