@@ -176,3 +176,28 @@ def test_each_example_is_proved_with_its_full_ranges(path):
 def test_no_mutant_that_the_interpreter_tells_apart_is_proved():
     counts = prove_loops.verdicts(10, seconds=0.5)
     assert counts["rewritten", "by induction"] >= 3 and counts["mutated", "refuted"] >= 3
+
+
+RAMP = f"({', '.join(str(4 * lane) for lane in range(128))})"
+WIDE = (
+    f"alloc w[512] | alloc tile[1024] slm of s32 | tile.s32(0) = m | store.lanes.s32x128(tile, {RAMP} + 4, w, m > 3) | "
+    f"load.lanes.s32x128(out, {RAMP} + m, w, {RAMP} < m) | use(w.s32(5)) | use(tile.s32(1)) | "
+    f"load.lanes.s32x128(tile, {RAMP}, w, (nil)) | use(w)"
+)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (" + m,", " + min(m, 1999),"),
+        (" < m)", " < min(m, 500))"),
+        ("w.s32(5)", "w.s32(6)"),
+        ("w.s32(5)", "w.u32(5)"),
+        ("tile[1024]", "tile[512]"),
+        ("use(tile.s32(1))", "use(early)"),
+    ],
+)
+def test_a_send_of_many_lanes_is_proved_and_its_near_misses_are_not(old, new):
+    first = WIDE.replace("tile.s32(0) = m", "early.s32 = tile.s32(1) | tile.s32(0) = m")
+    assert verdict(first, first.replace("m > 3", "m >= 4"))
+    assert old in first and not verdict(first, first.replace(old, new), seconds=1)

@@ -22,6 +22,7 @@ class Event:
     values: Sequence[tuple[Term, Term]] = ()  # Each with the truth under which it counts.
     reads: Sequence[Memory] = ()
     overwrites: Mapping[Any, Memory] = attrs.Factory(dict)  # Under keys that a matching event shares.
+    when: Hashable = None  # Names it once it has taken place, alike in both kernels.
 
     def resembles(self, other: Event) -> bool:
         shapes = [(each.head, len(each.values), len(each.reads)) for each in (self, other)]
@@ -48,5 +49,6 @@ class Event:
 
     def take_place(self, guard: Term, when: Hashable) -> None:
         """The same event after the same events leaves the same contents, whatever they are."""
+        self.when = when
         for key, memory in self.overwrites.items():
             memory.overwrite(guard, (when, key))

@@ -22,7 +22,7 @@ from jitir.prover.machine import Cursor, LoopHead, Machine
 from jitir.prover.memory import Memory
 from jitir.prover.operators import smaller
 from jitir.prover.paths import EmptyPath, GaveUp, Parted, Path
-from jitir.prover.terms import FALSE, Model, Term, at_least, function, negated
+from jitir.prover.terms import FALSE, TRUE, Model, Term, at_least, function, negated
 
 _ATTEMPTS = 3  # For one pair of loops, a trip apart. The first trip often differs from the others.
 _MAX_TRIPS_PER_ROUND = 64
@@ -146,7 +146,7 @@ class _Rounds:
                     if (model := next(step.counterexamples(), None)) is not None:
                         self._induction.failing_steps.append(model)
                         return False
-                    any_runs = any_runs or step.example() is not None
+                    any_runs = any_runs or step.may_hold(TRUE)
         return any_runs
 
     def _run_and_weaken(self, step: Path, done: Term) -> bool:
@@ -187,4 +187,4 @@ class _Rounds:
         for memory, twin in self._twins_in_use().items():
             memory.take_contents(twin)
         if self._while:
-            self._path.assume(negated(self._while.machine.goes_on(self._while)))
+            self._path.assume(negated(self._while.machine.goes_on(self._while)), is_key=True)

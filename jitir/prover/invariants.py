@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import copy
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 
 import attrs
 
 from jitir.prover.machine import LoopHead
 from jitir.prover.memory import Cell, Memory
 from jitir.prover.paths import Path
-from jitir.prover.terms import TRUE, Kind, Term, at_least, atoms_in, constant, equal, unknown, without_multiples
+from jitir.prover.terms import TRUE, Atom, Kind, Term, at_least, atoms_in, constant, equal, unknown, without_multiples
 
 
 class Invariant:
@@ -41,8 +41,7 @@ class Invariant:
             for offset, type_ in later.cells if later.changed and memory.size else ():
                 old, new = (each.read(constant(offset), type_) for each in (memory, later))
                 stride = without_multiples(new - old, 1 << type_.bits)
-                # What the trip loaded, or computed in floats, is not the same in the next.
-                if not any(atom.kind is Kind.FUNCTION and atom.number > mark for atom in atoms_in([stride])):
+                if not _has_new_function(stride, mark):
                     self.strides[memory][offset, type_] = stride
         self._forget_other_changes(copies)
 
@@ -86,6 +85,15 @@ class Invariant:
         return is_news
 
 
+def _has_new_function(term: Term, mark: int) -> bool:
+    """What a trip loaded, or computed in floats, is not the same in the next. Atoms are numbered as they are made."""
+
+    def any_among(atoms: Iterable[Atom]) -> bool:
+        return any(atom.kind is Kind.FUNCTION and atom.number > mark for atom in atoms)
+
+    return any_among(atom for atom, _ in term.parts) or any_among(atoms_in([term]))
+
+
 _FEW_TRIPS = 8  # Up to here, each count of trips gets a path of its own.
 _FEW_CONSTANT_TRIPS = 4096
 _FEW_TRIPS_OF_A_WHILE = 4
@@ -98,4 +106,4 @@ def is_wide(head: LoopHead, path: Path) -> bool:
         return head.trips_run >= _FEW_TRIPS_OF_A_WHILE
     if not left.parts:
         return left.const > _FEW_CONSTANT_TRIPS
-    return left.hi > _FEW_TRIPS and path.example(at_least(left, _FEW_TRIPS + 1)) is not None
+    return left.hi > _FEW_TRIPS and path.may_hold(at_least(left, _FEW_TRIPS + 1))

@@ -36,7 +36,7 @@ class Comparison:
                 for model in path.counterexamples():
                     yield self.inputs.sample(model), self.induction.is_used
                     if self.induction.is_used:  # Its invariant may have forgotten what matters after the loop.
-                        self.induction, self.any_input_runs = Induction(self._pair_up, attempts=0), False
+                        self.induction = Induction(self._pair_up, attempts=0)
                         yield from self.counterexamples()
                         return
 

@@ -22,8 +22,10 @@ from jitir.prover.events import Event
 from jitir.prover.memory import Memory, Pointer, elements_spanned
 from jitir.prover.operators import Lanes, Require, computed, converted, larger, spread
 from jitir.prover.paths import GaveUp, Path
-from jitir.prover.terms import FALSE, TRUE, Term, all_of, any_of, at_least, choice, constant, equal, implies
+from jitir.prover.terms import FALSE, TRUE, Term, all_of, any_of, at_least, choice, constant, equal, function, implies
 from jitir.text.names import FreshNames
+
+_MAX_FOLLOWED_LANES = 64
 
 
 class Evaluator:
@@ -313,7 +315,11 @@ class Machine:
         offsets, moved = tuple([(at + start).wrapped(s64.lo, s64.hi) for at in address]), Lanes()
         if op not in ("load", "prefetch") and registers:
             moved = registers.load(type_, registers.region(type_), require, enabled)
-        yield (event := self._access(op, target.memory, type_, enabled, offsets, moved))
+        event = self._access(op, target.memory, type_, enabled, offsets, moved)
+        if type_.lanes > _MAX_FOLLOWED_LANES:
+            yield from self._wide_send(stmt, event, target, registers)
+            return
+        yield event
         enabled, offsets = event.mask, tuple([at for _, at in event.values[: type_.lanes]])  # See `Event.adopt`.
         if op == "load" and registers:
             loaded = target.load(type_, offsets, require, enabled)
@@ -324,6 +330,20 @@ class Machine:
                 old = target.load(type_, (at,), require, (on,))
                 new = computed(atomic_operation(op, type_), [old, new], require)
             target.store(type_, (at,), new, require, (on,))
+
+    def _wide_send(self, stmt: Send, event: Event, target: Pointer, registers: Pointer | None) -> Iterable[Event]:
+        """Its bytes are not followed. The same send, in the same bounds of the same contents, moves the same data,
+        and fails in both kernels or in neither."""
+        type_, op = stmt.message.type, stmt.message.op
+        event.values, event.reads = [*event.values, (TRUE, target.first), (TRUE, target.limit)], [target.memory]
+        if op not in ("load", "prefetch"):
+            event.overwrites = {**event.overwrites, Send: target.memory}
+        yield event
+        if op == "load" and registers and type_:
+            lanes = (function((event.when, Send, lane), (), 0, (1 << type_.bits) - 1) for lane in range(type_.lanes))
+            loaded = tuple([choice(on, lane, FALSE) for on, lane in zip(event.mask, lanes)])
+            kept = None if stmt.message.fills else event.mask
+            registers.store(type_, registers.region(type_), loaded, self._require, kept)
 
 
 _RUNNERS: dict[type, Callable[[Machine, Any], Iterable[Stop] | None]] = {

@@ -18,6 +18,7 @@ Cell = tuple[int, Type]  # A constant offset, and the type of a value that was s
 class _Write(NamedTuple):
     offset: Term
     byte: Byte
+    guard: Term = TRUE
 
 
 class _Overwrite(NamedTuple):
@@ -29,7 +30,13 @@ class _Overwrite(NamedTuple):
 
 def _joined(pieces: Sequence[Byte]) -> Term:
     """The unsigned value of bytes in a row. Those that lie side by side in one value are taken together."""
-    total, start = FALSE, 0
+    value, total, start = pieces[0][0], FALSE, 0
+    if (
+        value.lo >= 0
+        and value.hi >> 8 * len(pieces) == 0
+        and all(p[0] is value and p[1] == at for at, p in enumerate(pieces))
+    ):
+        return value
     while start < len(pieces):
         (value, first), count = pieces[start], 1
         while start + count < len(pieces) and pieces[start + count] == (value, first + count):
@@ -70,7 +77,7 @@ class Memory:
         offset, oldest, maybes = start + skip, (FALSE, 0), []
         for change in reversed(self._history):
             if isinstance(change, _Write):
-                hits, byte = equal(offset, change.offset), change.byte
+                hits, byte = all_of([change.guard, equal(offset, change.offset)]), change.byte
             else:
                 hits, byte = change.guard, (function(change.label, [offset], 0, 255), 0)
             if hits.lo:
@@ -82,12 +89,13 @@ class Memory:
             oldest = choice(hits, _joined([byte]), _joined([oldest])), 0
         return oldest
 
-    def write(self, offset: Term, type_: Type, value: Term) -> None:
+    def write(self, offset: Term, type_: Type, value: Term, guard: Term = TRUE) -> None:
         if offset.parts:
             self._settle()
-            self._history += [_Write(offset + at, (value, at)) for at in range(type_.bits // 8)]
+            self._history += [_Write(offset + at, (value, at), guard) for at in range(type_.bits // 8)]
             self.changed.add(None)
         else:
+            value = value if guard.lo else choice(guard, value, self.read(offset, type_))
             self._latest.update({offset.const + at: (value, at) for at in range(type_.bits // 8)})
             self.cells[offset.const, type_.elem] = None
             self.changed.add((offset.const, type_.elem))
@@ -143,7 +151,7 @@ class Pointer:
     def store(self, type_: Type, offsets: Lanes, value: Lanes, require: Require, enabled: Lanes | None = None) -> None:
         for offset, lane, on in zip(offsets, value, self._checked(type_, offsets, require, enabled)):
             if on.hi:
-                self.memory.write(offset, type_, lane if on.lo else choice(on, lane, self.memory.read(offset, type_)))
+                self.memory.write(offset, type_, lane, on)
 
     def _checked(self, type_: Type, offsets: Lanes, require: Require, enabled: Lanes | None) -> Lanes:
         enabled, width = enabled or (TRUE,) * len(offsets), type_.bits // 8

@@ -148,4 +148,6 @@ def computed(node: Expr, operands: Sequence[Lanes], require: Require) -> Lanes:
     assert isinstance(node, Apply)
     label = node.name, node.options, tuple(arg.type for arg in node.args)
     args = [lane for operand in operands for lane in operand]
+    if type_.lanes > 1:  # One number stands for all of the operands, so that each lane need not list them.
+        args = [function(label, args, 0, 1 << 64)]
     return tuple([function((label, lane), args, type_.lo, type_.hi) for lane in range(type_.lanes)])

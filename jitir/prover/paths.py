@@ -7,9 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from jitir.prover.encodings import BitVectors, Integers
-from jitir.prover.terms import FALSE, Model, Term, negated
+from jitir.prover.terms import FALSE, Model, Term, all_of, negated
 
 _FIRST_TRY = 0.25  # Seconds. Each encoding gets twice as long in the next round.
+_MANY_FACTS = 200  # Each lane of an access adds one, that it is in bounds. Those are seldom needed.
+_CLAIMS_AT_ONCE = 64
 
 
 class GaveUp(Exception):
@@ -63,7 +65,7 @@ class Explorer:
 
     def __init__(self, solver: Solver, facts: Iterable[Term]) -> None:
         self.solver = solver
-        self.pending = [list(facts)]
+        self.pending = [dict.fromkeys(facts, True)]
         self.valid: set[Term] = set()  # Truths that hold on every input.
 
     def __iter__(self) -> Iterator[Path]:
@@ -74,17 +76,17 @@ class Explorer:
 class Path:
     """A set of inputs: those on which all of its facts hold."""
 
-    def __init__(self, explorer: Explorer, facts: Iterable[Term]) -> None:
+    def __init__(self, explorer: Explorer, facts: dict[Term, bool]) -> None:
         self.solver, self._explorer = explorer.solver, explorer
-        self._facts = dict.fromkeys(facts)
+        self._facts = facts  # Each with whether it is a key fact: a range, or the way that a branch or loop went.
         self._claims: dict[Term, None] = {}
 
-    def assume(self, truth: Term) -> None:
+    def assume(self, truth: Term, is_key: bool = False) -> None:
         """Leave out the inputs on which this is false."""
         if not truth.hi:
             raise EmptyPath
         if not truth.lo:
-            self._facts[truth] = None
+            self._facts.setdefault(truth, is_key)
 
     def claim(self, truth: Term) -> None:
         """Note something to prove at the end, when all that may be assumed is known."""
@@ -103,10 +105,10 @@ class Path:
             return bool(truth.const)
         opposite = negated(truth)
         if truth not in self._facts and opposite not in self._facts:
-            may_hold, may_fail = (self.example(side) is not None for side in (truth, opposite))
+            may_hold, may_fail = map(self.may_hold, (truth, opposite))
             if may_hold and may_fail:
-                self._explorer.pending.append([*self._facts, truth])
-            self.assume(opposite if may_fail else truth if may_hold else FALSE)
+                self._explorer.pending.append(self._facts | {truth: True})
+            self.assume(opposite if may_fail else truth if may_hold else FALSE, is_key=True)
         return truth in self._facts
 
     def holds(self, truth: Term) -> bool:
@@ -118,12 +120,19 @@ class Path:
         if self.solver.model([negated(truth)]) is None:
             self._explorer.valid.add(truth)
             return True
-        return bool(self._facts) and self.example(negated(truth)) is None
+        if not self.may_hold(negated(truth)):
+            return True
+        return len(self._facts) > _MANY_FACTS and self.example(negated(truth)) is None
+
+    def may_hold(self, truth: Term) -> bool:
+        """False is certain. True is not, if there are so many facts that only the key ones are asked."""
+        facts = [fact for fact, is_key in self._facts.items() if is_key or len(self._facts) <= _MANY_FACTS]
+        return self.solver.model([*facts, truth]) is not None
 
     def parts(self, *truths: Term) -> Explorer:
         """Paths that cover the inputs of this one on which the truths hold. Nothing that they assume comes back."""
-        explorer = Explorer(self.solver, [*self._facts, *truths])
-        explorer.valid = self._explorer.valid
+        explorer = Explorer(self.solver, ())
+        explorer.pending, explorer.valid = [self._facts | dict.fromkeys(truths, True)], self._explorer.valid
         return explorer
 
     def example(self, *truths: Term) -> Model | None:
@@ -131,6 +140,10 @@ class Path:
 
     def counterexamples(self) -> Iterator[Model]:
         """Inputs of this path on which a claim is false. There are none only if all claims are proved."""
-        for claim in self._claims:
+        claims = [claim for claim in self._claims if claim not in self._facts and claim not in self._explorer.valid]
+        if len(claims) > _MANY_FACTS:
+            batches = (claims[at : at + _CLAIMS_AT_ONCE] for at in range(0, len(claims), _CLAIMS_AT_ONCE))
+            claims = [claim for batch in batches if self.may_hold(negated(all_of(batch))) for claim in batch]
+        for claim in claims:
             if not self.holds(claim) and (model := self.example(negated(claim))) is not None:
                 yield model

@@ -78,6 +78,7 @@ def prove(
     if is_dealt_out(before, after):
         return Proof(Verdict.UNKNOWN, "the second kernel deals the work to a grid, and a proof covers one thread")
     comparison, doubts = Comparison(*with_matching_names(before, after), solver), 0
+    comparison.any_input_runs = sampled.compared > 0
     try:
         for sample, is_guess in comparison.counterexamples():
             steps = _SAMPLE_STEPS if is_guess else CHECK_STEPS
