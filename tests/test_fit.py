@@ -1,3 +1,4 @@
+import inspect
 import random
 import re
 import shutil
@@ -12,6 +13,7 @@ from runners import require
 import jitir
 from jitir import f32, f64
 from jitir.analysis.outline import Outline
+from jitir.backends.runtime.compiled import compile as backend_compile
 from jitir.fitting import compiling, search, timing
 from jitir.fitting.candidates import Candidates, Means, Recipe
 from jitir.fitting.graph import graphs_of
@@ -254,3 +256,8 @@ def test_the_command(cli, tmp_path, no_vendor):
     ]:
         status, _, err = cli("fit", source, *words)
         assert status == 2 and cause in err
+
+
+def test_compile_takes_all_that_the_back_ends_take():
+    ours, theirs = (list(inspect.signature(each).parameters.values()) for each in (compiling.compile, backend_compile))
+    assert ours[:-2] == theirs
