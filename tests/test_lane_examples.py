@@ -15,6 +15,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from runners import on_sub_groups, require
 
 import jitir as j
+from jitir.backends.lanes.mapping import Mapping
+from jitir.backends.runtime import compiled, opencl
 from jitir.backends.runtime.cuda import compile_cubin
 
 
@@ -131,3 +133,31 @@ def test_intels_compiler_makes_a_dpas_for_each_step_of_a_tile(device, width, tmp
     assert len(re.findall(rf"dpas\.8x8 \({width}\|", assembly)) == 16 * 16 * 16 // (8 * width * 16)
     assert "spill" not in log and ".spill size" not in assembly
     assert re.search(rf"add \({width}\|M0\).*:f ", assembly) and not re.search(r"add \(1\|M0\).*:f ", assembly)
+
+
+# Row m of the result, in the lane of its column. The lanes share out the terms of A, and each has its column of B.
+EMULATED_DPAS = """
+float8 __attribute__((overloadable)) emulated_dpas(%s8 a, int8 b, float8 c) {
+  const int each = sizeof a / 16;
+  for (int m = 0; m < 8; ++m)
+    for (int k = 0; k < 16; ++k) {
+      const u32 x = sub_group_shuffle((u32)a[m], k / each) >> k %% each * 16, y = (u32)b[k / 2] >> k %% 2 * 16;
+      c[m] += unpack_f16_f32(x) * unpack_f16_f32(y);
+    }
+  return c;
+}
+"""
+
+
+@pytest.mark.parametrize(("lanes", "element"), [(8, "int"), (16, "short")])
+def test_the_operands_of_dpas_on_sub_groups_that_emulate_it(lanes, element, monkeypatch):
+    def launcher(signature, source, *rest, **named):
+        source = source.replace("intel_sub_group_f16_f16_matrix_mad_k16", "emulated_dpas")
+        assert "emulated_dpas" in source
+        return opencl.opencl_launcher(signature, source + EMULATED_DPAS % element, *rest, **named)
+
+    on_sub_groups(j.Kernel("empty", (), ()), lanes)
+    monkeypatch.setattr(compiled, "device_mapping", lambda *_: Mapping(lanes, False, (lanes,), lanes))
+    monkeypatch.setattr(compiled, "opencl_launcher", launcher)
+    output = output_of(j.compile(built("half_gemm", tile=32), "opencl"), "half_gemm")
+    np.testing.assert_array_equal(output, interpreted("half_gemm"))
