@@ -223,6 +223,6 @@ def test_in_a_large_kernel_the_peak_is_one_click_away_and_every_costly_line_has_
     page.click("#before .to-peak")
     assert in_view(page, "#before .peak .line")
     assert status(page, "before").startswith(f"The peak is at line {pressure(large).peak_at.line}")
-    answers = "(sides[1].say(''), sides[0].selectRow(e), sides[1].status.childElementCount)"
-    links = each(page, "#before .row[data-at$='7']:not([data-cost='0'])", answers)
-    assert sum(map(bool, links)) > 0.9 * len(links)
+    answers = "(e.click(), document.querySelector('#after .status').childElementCount)"
+    links = each(page, "#before .row[data-at$='77']:not([data-cost='0'])", answers)
+    assert links and all(links)
