@@ -20,6 +20,7 @@ from jitir.values.intervals import remainder
 
 _STEPS = 5  # A step may double the work.
 _MAX_TERMS = 8
+_MAX_SUMS = 48  # That are taken apart for one question.
 _OPENED = (Op.MIN, Op.MAX, Op.DIV, Op.MOD)
 
 
@@ -27,6 +28,7 @@ class Bounds:
     def __init__(self, algebra: Algebra) -> None:
         self.algebra, self.polys, self.conditions = algebra, algebra.polys, algebra.conditions
         self._lowest: dict[tuple[Poly, int, int], int] = {}
+        self._sums_left = 0
 
     def is_at_least(self, value: Sum, bound: int) -> bool:
         lo, hi, _ = self.conditions.range(value)
@@ -40,7 +42,9 @@ class Bounds:
         key = poly, steps, self.conditions.scope
         if key not in self._lowest:
             values = self.conditions.range(Sum(poly))
-            others = self._lower_bounds(poly, steps - 1) if steps and 0 < len(poly.terms) <= _MAX_TERMS else ()
+            self._sums_left = _MAX_SUMS if steps == _STEPS else self._sums_left - bool(steps)
+            goes_on = steps and self._sums_left > 0 and 0 < len(poly.terms) <= _MAX_TERMS
+            others = self._lower_bounds(poly, steps - 1) if goes_on else ()
             self._lowest[key] = (values.clipped(max(others, default=values.lo), values.hi) or values).lo
         return self._lowest[key] + value.const
 
