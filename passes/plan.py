@@ -78,19 +78,26 @@ def _attempts(outline: Outline, limit: int, draft: Context, max_size: float = in
 def attempts_within(
     before: Measured, limit: int, context: Context, max_size: float, partition: bool | None
 ) -> Iterator[Attempt]:
-    """The unroller can only estimate the size of the result, so it tries again if that is too large.
-
-    The size limit applies only to unrolling. A new let adds a statement, but no instruction.
-    """
+    """Partitioning and unrolling share the limit on growth, so a kernel is planned with and without the former."""
     # oneDNN's masks are cheap once they are hoisted, so there the room for growth is better spent on unrolling.
     partition = not before.kernel.target.onednn if partition is None else partition
     moved = context.draft()
     start = moved.stage(unswitch.name, unswitched(before.outline, moved))
-    measured = before if start is before.kernel else Measured(start)
-    if partition:
-        measured = partitioned(measured, moved, max_size)
-        moved.stage(partition_loops.name, measured.kernel)
-    outline = measured.outline
+    whole, split = before if start is before.kernel else Measured(start), context.draft(moved)
+    parts = partitioned(whole, split, max_size) if partition else whole
+    if parts is not whole:
+        split.stage(partition_loops.name, parts.kernel)
+        yield from _unrolled_attempts(parts.outline, limit, context, split, max_size)
+    yield from _unrolled_attempts(whole.outline, limit, context, split if parts is whole else moved, max_size)
+
+
+def _unrolled_attempts(
+    outline: Outline, limit: int, context: Context, moved: Context, max_size: float
+) -> Iterator[Attempt]:
+    """The unroller can only estimate the size of the result, so it tries again if that is too large.
+
+    The size limit applies only to unrolling. A new let adds a statement, but no instruction.
+    """
     unroller = Unroller(outline, partial(_planned_size, outline), context)
     allowance, lacking = max_size - min(_SET_UP, max_size * _SET_UP_SHARE), NO_GROWTH
     for _ in range(_TRIES):

@@ -204,14 +204,12 @@ class SumWriter:
         gaps = [abs(b - a) for a, b in pairwise(sorted(set(lanes)))]
         options = [[lanes]]
         if whole.type.bits == 32 and self.costs.own(whole) > _PACKED and gaps:
-            stepped = lanes[:1]
+            least, fine, stepped = min(lanes), min(gaps), lanes[:1]
             for lane in lanes[1:]:
-                stepped.append(stepped[-1] if 0 <= lane - stepped[-1] < _NIBBLE * min(gaps) else lane)
-            coarse_steps = {gap for gap in gaps if gap > min(gaps)} | {lane - lanes[0] for lane in stepped[1:]}
-            rounded = [
-                [lane - (lane - min(lanes)) % step for lane in lanes] for step in sorted(coarse_steps) if step > 0
-            ]
-            for coarse in (stepped, *rounded[:_COARSE_STEPS]):
+                stepped.append(stepped[-1] if 0 <= lane - stepped[-1] < _NIBBLE * fine else lane)
+            steps = {gap for gap in gaps if gap > fine} | {lane - lanes[0] for lane in stepped if lane > lanes[0]}
+            rounded = [[lane - (lane - least) % step for lane in lanes] for step in sorted(steps)[:_COARSE_STEPS]]
+            for coarse in (stepped, *rounded):
                 options.append([[lane - base for lane, base in zip(lanes, coarse)], coarse])
         return min((self._vector_sum(parts, start) for parts in options), key=self.costs.expr)
 
