@@ -11,6 +11,7 @@ from jitir.ir.kernel import Kernel, Module, as_module
 from jitir.ir.target import Target
 from jitir.ir.verify import verify
 from jitir.passes.base import Context, Pass, Program
+from jitir.passes.for_compilers import per_lane
 from jitir.passes.registry import PASSES, PassLike, as_pipeline
 
 
@@ -48,7 +49,8 @@ def optimize(
         if after_each:
             after_each(each, program, time.perf_counter() - start)
     for kernel in as_module(program).kernels if strict else ():
-        if (peak := max(context.measure(kernel).with_temporaries, default=0)) > kernel.target.budget:
+        thread = per_lane(kernel)[0] if kernel.target.compiler else kernel
+        if (peak := max(context.measure(thread).with_temporaries, default=0)) > kernel.target.budget:
             raise BudgetError(
                 f"{kernel.name} needs {peak} bytes of registers, and the budget is {kernel.target.budget}"
             )

@@ -9,6 +9,7 @@ from typing import Any
 from jitir.analysis.scoped import ScopedMutator
 from jitir.errors import UsageError
 from jitir.ir.visitor import Mutator
+from jitir.passes.apply_rules import RuleSet
 from jitir.passes.base import Pass
 from jitir.passes.contract_fma import contract_fma
 from jitir.passes.cse import cse, licm
@@ -37,6 +38,7 @@ from jitir.passes.unroll import unroll
 from jitir.passes.unswitch import unswitch
 from jitir.passes.widen_overflow import widen_overflow
 from jitir.plugins import user_code
+from jitir.rules.rule import Rule
 
 PassLike = Pass | str | Callable[..., Any]
 
@@ -82,8 +84,8 @@ DEFAULT_PIPELINE = (plan_to_fit,)
 
 
 def as_pass(given: PassLike) -> Pass:
-    """A `Pass`, a name, a `Mutator` class, or a function of a kernel and optionally a context.
-    The last two promise only to keep behaviour."""
+    """A `Pass`, a name, a rule or a list of rules, a `Mutator` class, or a function of a kernel and optionally a
+    context. The last two promise only to keep behaviour."""
     if isinstance(given, Pass):
         return given
     if isinstance(given, str) and given in PASSES:
@@ -92,6 +94,8 @@ def as_pass(given: PassLike) -> Pass:
     if isinstance(found, Pass):
         return found
     name = given if isinstance(given, str) else getattr(given, "__name__", repr(given))
+    if isinstance(found, Rule | list | tuple):
+        return RuleSet(name, found)
     if not callable(found):
         raise UsageError(f"{name} is not a pass")
     is_mutator, is_scoped = (isinstance(found, type) and issubclass(found, base) for base in (Mutator, ScopedMutator))

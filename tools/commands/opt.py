@@ -10,6 +10,7 @@ from jitir.errors import UsageError
 from jitir.files import STYLES, to_text
 from jitir.ir.kernel import Kernel, Module
 from jitir.passes import Context, Pass, as_pipeline, legalize, optimize
+from jitir.passes.for_compilers import per_lane
 from jitir.tools.commands.check import add_check_options, report_check
 from jitir.tools.commands.prove import add_proof_options, report_proof
 from jitir.tools.options import (
@@ -90,10 +91,13 @@ def _summary(before: Kernel, after: Kernel) -> str:
     old, target = Measured(before), after.target
     new = old if after is before else Measured(after)
     excess = max(new.with_temporaries, default=0) - target.budget
-    over = f", OVER by {excess}" if excess > 0 else ""
+    peak = f"{old.peak} -> {new.peak} bytes, budget {target.budget}" + f", OVER by {excess}" * (excess > 0)
+    if target.compiler:
+        was, now = (Measured(per_lane(kernel)[0]).peak for kernel in (before, after))
+        peak = f"{was} -> {now} bytes per hardware thread, before {target.compiler} reschedules"
     return (
         f"{after.name} on {target.name}\n"
         f"  overhead    {old.overhead:.0f} -> {new.overhead:.0f} instructions per thread, estimated\n"
-        f"  peak        {old.peak} -> {new.peak} bytes, budget {target.budget}{over}\n"
+        f"  peak        {peak}\n"
         f"  statements  {old.size} -> {new.size}"
     )
