@@ -10,6 +10,7 @@ import numpy as np
 from jitir.errors import RunError
 from jitir.interp.operators import Operation, constant, operation
 from jitir.ir.expr import SYMBOLS, TRAPS, Apply, Binary, Cast, Dim, Expr, Imm, Load, Ptr, Symbol, Ternary
+from jitir.ir.functions import OPAQUE
 from jitir.ir.order import postorder
 from jitir.ir.types import ptr, s32
 
@@ -63,7 +64,8 @@ class Slots:
             if self._one_nan and node.type.is_float and isinstance(node, Binary | Ternary):
                 function = _with_one_nan(function)
             step = _step(function, self._add(node), [self.of[child] for child in node.children])
-        if node.summary & (SYMBOLS | TRAPS):
+        is_opaque = isinstance(node, Apply) and node.name == OPAQUE.name  # Each sample gives it another value.
+        if node.summary & (SYMBOLS | TRAPS) or is_opaque or not self._ready.issuperset(node.children):
             self._steps[node] = step
         else:
             step(self.initial)
