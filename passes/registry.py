@@ -9,7 +9,7 @@ from typing import Any
 from jitir.analysis.scoped import ScopedMutator
 from jitir.errors import UsageError
 from jitir.ir.visitor import Mutator
-from jitir.passes.apply_rules import RuleSet
+from jitir.passes.apply_rules import RuleSet, as_rules
 from jitir.passes.base import Pass
 from jitir.passes.contract_fma import contract_fma
 from jitir.passes.cse import cse, licm
@@ -95,7 +95,7 @@ def as_pass(given: PassLike) -> Pass:
         return found
     name = given if isinstance(given, str) else getattr(given, "__name__", repr(given))
     if isinstance(found, Rule | list | tuple):
-        return RuleSet(name, found)
+        return RuleSet(name, as_rules(found))
     if not callable(found):
         raise UsageError(f"{name} is not a pass")
     is_mutator, is_scoped = (isinstance(found, type) and issubclass(found, base) for base in (Mutator, ScopedMutator))

@@ -26,7 +26,7 @@ from jitir.passes.base import Context, define_pass, legal
 from jitir.passes.budget import Budget, Candidate
 from jitir.text.names import FreshNames
 
-_REMEMBERED = 64  # Each write is compared with this many loads at most.
+_REMEMBERED = 128  # Each write is compared with this many loads at most.
 
 
 @define_pass("reuse-loads", equivalence="results", keeps_cost=False)
@@ -72,14 +72,11 @@ class _Repeats:
         """`known` has the loads and the sends whose values are still good."""
         for place in block.places:
             stmt = place.stmt
-            for node in () if isinstance(stmt, While) else postorder(e for e in place.exprs if e.summary & LOADS):
-                if isinstance(node, Load) and node.buffer.space is not Space.REGISTER:
-                    if node not in known:
-                        self.groups.append(known.setdefault(node, _Group(node, loads_in([node]), [])))
-                    known[node].places.append(place)
             key = _send_key(stmt)
             if isinstance(stmt, Send) and stmt.data is not None and key in known:
                 self.copies[place] = Store(buffer_of(stmt.data), offset_of(stmt.data), known[key].load, **stmt.origin)
+            elif not isinstance(stmt, While):
+                self._note_loads(place, known)
             entering = known if isinstance(stmt, Loop) else dict(known) if place.blocks else {}
             self._forget_changed(place, known)
             for inner in place.blocks:
@@ -88,8 +85,15 @@ class _Repeats:
                 data = Load(stmt.message.type, buffer_of(stmt.data), offset_of(stmt.data))
                 if not any(may_overlap(read, loads_in([data])[-1], self.algebra) for read in effects(stmt).reads):
                     known[key] = _Group(data, effects(stmt).reads + loads_in([data]), [place])
-            for oldest in list(known)[:-_REMEMBERED]:
-                del known[oldest]
+            if len(known) > _REMEMBERED:
+                known.clear()  # All at once, since a load must not outlast one that is inside its address.
+
+    def _note_loads(self, place: Place, known: dict[object, _Group]) -> None:
+        for node in postorder(expr for expr in place.exprs if expr.summary & LOADS):
+            if isinstance(node, Load) and node.buffer.space is not Space.REGISTER:
+                if node not in known:
+                    self.groups.append(known.setdefault(node, _Group(node, loads_in([node]), [])))
+                known[node].places.append(place)
 
     def _forget_changed(self, place: Place, known: dict[object, _Group]) -> None:
         for inner in self.outline.places[place.at : place.end + 1] if known else ():

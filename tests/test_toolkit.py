@@ -45,7 +45,7 @@ def test_a_product_of_sums_is_factored():
     [
         "t.s32 = a * 3 + b\nuse(t + a * 5)",
         "use((a + 1) * (b + 1) - a * b)",
-        "use(a * b + a * c)",
+        "use(a * b + a * c + b * b + b * c)",
         "use((a < 0 && b < 0) || (a < 0 && b >= 0))",
     ],
 )
@@ -56,7 +56,7 @@ def test_sympy_does_the_algebra(body, monkeypatch):
     def missing():
         raise ImportError("sympy")
 
-    for module, cached in ((rings, rings._ring), (logic, logic.simplified)):
+    for module, cached in ((rings, rings._ring), (rings, rings._factors), (logic, logic.simplified)):
         cached.cache_clear()
         monkeypatch.setattr(module, "load_sympy", missing)
     with pytest.raises(ImportError, match="sympy"):
@@ -109,7 +109,7 @@ class Tagger(j.Mutator):
 @given(kernels(), st.sampled_from(OPTIMISING))
 def test_tags_survive_every_pass_and_the_text(before, each):
     after = each(Tagger().mutate(before))
-    assert all(stmt.tags == ("mine // #1",) for stmt in j.statements(after) if not isinstance(stmt, j.Alloc))
+    assert all(stmt.tags == ("mine // #1",) for stmt in j.statements(after))
     assert j.same(after, j.parse(j.to_text(after)))
 
 
@@ -183,3 +183,37 @@ def test_hoist_masks_leaves_a_dead_branch():
 def test_an_access_that_might_be_seen_stays(body):
     before = kernel(f"param A.ptr\nparam B.ptr\nparam x.s32\n{body}")
     assert j.same(before, optimize(before, "remove-dead-accesses,reuse-loads"))
+
+
+def test_the_legaliser_tags_its_temporaries():
+    before = Tagger().mutate(kernel("param u.s64\nparam n.s32\nuse(s32(u))\nwhile (u / n > 3) {\nuse(n)\n}"))
+    after = optimize(before, "legalize")
+    assert len(list(j.statements(after))) > len(list(j.statements(before)))
+    assert all(stmt.tags == ("mine // #1",) for stmt in j.statements(after))
+
+
+@pytest.mark.parametrize("target", ["sm_90", "Xe2 lacks=select"])
+def test_the_legaliser_refuses_a_target_that_cannot_hold_its_forms(target):
+    with pytest.raises(j.UsageError, match="registers of at least 32 bytes"):
+        optimize(kernel(f"target {target}\nparam w.s64\nuse(s32(w))"), "legalize")
+
+
+def test_a_load_that_only_a_repeated_send_makes_is_not_the_first_of_its_kind():
+    before = kernel(
+        """
+        param x.s32 in [0, 9]
+        param A.s32[4096]
+        param B.s32[4096]
+        alloc r[64]
+        alloc q[64]
+        load.lanes.s32x1(A, 0, r, (nil))
+        load.lanes.s32x1(A, 0, q[(B.s32(0) && 1) * 4], (nil))
+        if (x < 5) {
+          r.s32(1) = B.s32(0)
+        }
+        use(B.s32(0), q, r)
+        """
+    )
+    after = optimize(before, "reuse-loads")
+    j.verify(after)
+    assert after is not before and j.check(before, after, compare="results")

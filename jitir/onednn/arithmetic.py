@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import attrs
+
 from jitir.ir.expr import Binary, Cast, Expr, Imm, Load, Var, cast
 from jitir.ir.make import broadcast, select
 from jitir.ir.ops import COMPARES, SHIFTS, Op
@@ -134,5 +136,5 @@ def _long_division(code: Code, a: Expr, b: Expr) -> Expr:
     code.rules.data.define(bit, digits)
     step = [Let(bit, fits), Store(state, type_.size, doubled - divisor * bit), Store(state, 0, digits * 2 + bit)]
     code.emit(Store(state, type_.size, Imm(0, type_)))
-    code.emit(For(Var(code.fresh("place")), 0, type_.bits, 1, step))
+    code.emit(For(Var(code.fresh("place")), 0, type_.bits, 1, [attrs.evolve(each, **code.origin) for each in step]))
     return digits

@@ -8,7 +8,6 @@ from typing import Any
 import attrs
 
 from jitir.analysis.outline import Outline
-from jitir.errors import Location
 from jitir.ir.expr import ZERO, Binary, Buffer, Cast, Expr, Imm, Load, Select, Shuffle, Ternary, Unary, Var, cast
 from jitir.ir.make import broadcast, lane, vector
 from jitir.ir.ops import COMPARES, Op, is_unpack
@@ -30,12 +29,12 @@ class Code:
     def __init__(self, outline: Outline, emit: Callable[[Stmt], None]) -> None:
         self.rules, self._emit = Rules(outline), emit
         self.ranges, self.target, self.of = outline.ranges, outline.kernel.target, self.rules.of
-        self.loc: Location | None = None
+        self.origin: dict[str, Any] = {"loc": None}
         symbols = [place.stmt.binds for place in outline.places] + [param.symbol for param in outline.kernel.params]
         self.fresh = FreshNames(symbol.name for symbol in symbols if symbol is not None)
 
     def emit(self, stmt: Stmt) -> None:
-        self._emit(attrs.evolve(stmt, loc=self.loc))
+        self._emit(attrs.evolve(stmt, **self.origin))
 
     def register(self, value: Expr) -> Var:
         var = Var(self.fresh("tmp"), value.type)

@@ -11,6 +11,7 @@ from typing import Any
 import attrs
 
 from jitir.analysis.outline import Outline
+from jitir.errors import UsageError
 from jitir.ir.expr import Buffer, Cast, Expr, Imm, Load, Ptr, Var
 from jitir.ir.headers import with_stored_headers
 from jitir.ir.kernel import Kernel
@@ -28,6 +29,7 @@ from jitir.onednn.repairs import REPAIRS
 from jitir.onednn.rules import Violation, disturbed_aliases, violations
 
 _ROUNDS = 4  # A repair can leave an alias behind, and copying that may need a repair.
+_LEAST_GRF = 32
 _DEEPEST = 60  # Repairs within repairs.
 
 
@@ -38,6 +40,12 @@ def unexcused(kernel: Kernel | Outline) -> list[Violation]:
 
 def legalized(kernel: Kernel, outline: Outline | None = None) -> Kernel:
     """The kernel itself if it is legal. A form for which there is no legal one stays, and `unexcused` finds it."""
+    target = kernel.target
+    if target.grf_bytes < _LEAST_GRF or {"select", "packed-mask"} & set(target.lacks):
+        raise UsageError(
+            f"{kernel.name} is for {target.name}, and oneDNN's forms need a target with select, packed masks and "
+            f"registers of at least {_LEAST_GRF} bytes"
+        )
     if (stored := with_stored_headers(kernel)) is not kernel:
         kernel, outline = stored, None
     for _ in range(_ROUNDS):
@@ -66,11 +74,11 @@ class _Legalizer:
         self._aliases = {stmt.var for stmt in disturbed_aliases(outline, aliases) if "alias" not in self.excused}
 
     def block(self, body: Seq) -> Seq:
-        outer, self._out = self._out, []
+        outer, self._out, origin = self._out, [], self.code.origin
         for stmt in body.stmts:
-            self.code.loc = stmt.loc or self.code.loc
+            self.code.origin = {"loc": stmt.loc or self.code.origin["loc"], "tags": stmt.tags}
             self.statement(stmt)
-        stmts, self._out = self._out, outer
+        stmts, self._out, self.code.origin = self._out, outer, origin
         is_same = len(stmts) == len(body.stmts) and all(new is old for new, old in zip(stmts, body.stmts))
         return body if is_same else Seq(stmts)
 
@@ -97,7 +105,7 @@ class _Legalizer:
         else:
             self._depth += 1
             for each in Seq([repaired]).stmts:
-                self.statement(each if each.loc else attrs.evolve(each, loc=self.code.loc, tags=stmt.tags))
+                self.statement(attrs.evolve(each, loc=each.loc or self.code.origin["loc"], tags=each.tags or stmt.tags))
             self._depth -= 1
         self._repaired = outer
 
@@ -111,7 +119,7 @@ class _Legalizer:
         is_set = broadcast(Load(s32, flag), self.rules.target.simd or 1).ne(0)
 
         def update() -> If:
-            return If(loop.cond, Store(flag, 0, 1), Store(flag, 0, 0), **loop.origin)
+            return If(loop.cond, *(Store(flag, 0, more, **loop.origin) for more in (1, 0)), **loop.origin)
 
         self.statement(Alloc(flag, **loop.origin))
         self.statement(update())
