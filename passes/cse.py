@@ -1,4 +1,4 @@
-"""cse, licm and rematerialize. Each decides afresh which of a kernel's own expressions get a let."""
+"""cse and licm. Each decides afresh which of a kernel's own expressions get a let."""
 
 from __future__ import annotations
 
@@ -12,11 +12,9 @@ from jitir.ir.ops import COMMUTATIVE
 from jitir.ir.stmt import For, Let, Seq, Stmt
 from jitir.ir.visitor import Mutator
 from jitir.ir.walk import let_value
-from jitir.passes.base import Context, define_pass, legal
+from jitir.passes.base import Context, define_pass
 from jitir.passes.collector import collector_paused
 from jitir.passes.place_lets import place_lets
-
-_MAX_SLOWDOWN = 16  # Recomputing a shared DAG can take exponential time, which no budget is worth.
 
 
 @define_pass("cse")
@@ -24,7 +22,7 @@ _MAX_SLOWDOWN = 16  # Recomputing a shared DAG can take exponential time, which 
 def cse(kernel: Kernel, context: Context) -> Kernel:
     """Compute equal expressions once, across statements and operand orders."""
     before, draft = context.measure(kernel), context.draft()
-    return context.keep_if_better(before, [(_rebound(before, before.limit, draft), draft)])
+    return context.keep_if_better(before, [(rebound(before, before.limit, draft), draft)])
 
 
 @define_pass("licm")
@@ -32,25 +30,7 @@ def cse(kernel: Kernel, context: Context) -> Kernel:
 def licm(kernel: Kernel, context: Context) -> Kernel:
     """Move invariant expressions out of loops as they are written, and compute equal ones once."""
     before, draft = context.measure(kernel), context.draft()
-    return context.keep_if_better(before, [(_rebound(before, before.limit, draft, hoist=True), draft)])
-
-
-@define_pass("rematerialize", keeps_cost=False)
-def rematerialize(kernel: Kernel, context: Context) -> Kernel:
-    """Bring a kernel under its budget by recomputing the lets that save the least per byte."""
-    before, draft, budget = context.measure(kernel), context.draft(), kernel.target.budget
-    if before.peak <= budget:
-        return kernel
-    result = legal(_rebound(before, budget, draft))
-    if result.peak > budget:
-        context.remark(
-            "fit", kernel.name, False, reason=f"needs {result.peak} B with no lets, the budget is {budget} B"
-        )
-    elif result.overhead > _MAX_SLOWDOWN * (before.overhead + before.size):
-        context.remark("fit", kernel.name, False, reason=f"recomputing would cost {result.overhead:g} instructions")
-    else:
-        return context.accept(result, draft)
-    return kernel
+    return context.keep_if_better(before, [(rebound(before, before.limit, draft, hoist=True), draft)])
 
 
 class _Inliner(Mutator):
@@ -87,7 +67,7 @@ class _Inliner(Mutator):
         return earlier
 
 
-def _rebound(before: Measured, limit: int, context: Context, hoist: bool = False) -> Measured:
+def rebound(before: Measured, limit: int, context: Context, hoist: bool = False) -> Measured:
     inliner = _Inliner(before.outline)
     inlined = inliner.mutate(before.kernel)
     return place_lets(Outline(inlined, before.outline), limit, context, inlined=inliner.lets, hoist=hoist).result

@@ -16,7 +16,7 @@ from jitir.analysis.registers import rounded_up
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Let
 from jitir.passes.base import Attempt, Context, define_pass, legal
-from jitir.passes.cse import _rebound as rebound
+from jitir.passes.cse import rebound
 from jitir.passes.shorten_scopes import shortened
 
 _MAX_SLOWDOWN = 16  # Recomputing a shared DAG can take exponential time, which no budget is worth.
