@@ -6,7 +6,7 @@ import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
-from itertools import groupby, pairwise
+from itertools import combinations, groupby, pairwise
 from math import gcd
 from typing import Any
 
@@ -36,6 +36,12 @@ def fits_32_bits(values: Range) -> bool:
 
 def _is_narrow(term: Term) -> bool:
     return all(atom.type.bits <= 32 for atom in term[0].atoms) and fits_32_bits(terms_range([term]))
+
+
+def _has_cross_terms(terms: Sequence[Term]) -> bool:
+    """Multiplied out, (a + b) * (c + d) has two pairs of terms with one product. Other sums are not worth factoring."""
+    pairs = [frozenset(Counter(m.atoms + n.atoms).items()) for (m, _), (n, _) in combinations(terms, 2)]
+    return len(set(pairs)) < len(pairs)
 
 
 def _by_level(term: Term) -> int:
@@ -330,7 +336,8 @@ class SumWriter:
         forms = []
         if len({monomial.level for monomial in products}) > 1:
             forms.append(self._added(None, self._horner_pieces(terms, bits, lanes, outermost=True), const, bits, lanes))
-        if len(products) == len(terms) in _FACTORED_TERMS and len(factors := self.polys.factors(terms)) > 1:
+        may_factor = len(products) == len(terms) in _FACTORED_TERMS and _has_cross_terms(terms)
+        if may_factor and len(factors := self.polys.factors(terms)) > 1:
             product = reduce(operator.mul, [self._factor(factor, bits, lanes) for factor in factors])
             forms.append(self._added(None, [(product, 1)], const, bits, lanes))
         return min([*forms, by_level], key=self.hoisted_cost) if forms else by_level
