@@ -132,9 +132,9 @@ def test_the_techniques_keep_events_and_budget(data):
     ("before", "most"),
     [
         (j.read(CONV), 1000),
-        (j.read(ROOT / "examples" / "conv.jir", target="XeHPG"), 1953),
+        (j.read(ROOT / "examples" / "conv.jir", target="XeHPG"), 1948),
         (looped([block_load(at * 1000) + "use(data)\n" for at in range(6)], "XeHPG"), 1102),
-        (looped([load_2d(16 * (at % 2), 8 * (at // 2)) for at in range(8)], "XeHPC"), 604),
+        (looped([load_2d(16 * (at % 2), 8 * (at // 2)) for at in range(8)], "XeHPC"), 491),
     ],
     ids=["conv", "conv on XeHPG", "streams", "2d"],
 )
