@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import attrs
 import numpy as np
 
+from jitir.interp.event_names import event_name
 from jitir.interp.memory import Offsets, Pointer
 from jitir.interp.operators import Value, conversion, dtype_of, lanes_of, operation
 from jitir.interp.slots import Slots
@@ -39,17 +41,15 @@ def _plain(value: Value, lanes: int) -> Any:
     return tuple(map(float.hex, items) if value.dtype.kind == "f" else items)
 
 
+def noise_seed(event: int, buffer: int | str) -> int:
+    """For what an event leaves in one of its buffers. If two got the same noise, they could be mixed up unseen."""
+    return 1 + zlib.crc32(f"{event} {buffer}".encode())
+
+
 def _is_fixed(pointer: Expr) -> bool:
     """Whether the text alone says where a pointer leads. Any typed buffer with no size may be a view."""
     buffer = buffer_of(pointer)
     return isinstance(offset_of(pointer), Imm) and (buffer.elem is None or buffer.size > 0)
-
-
-def _named(name: str, space: Space) -> str:
-    """oneDNN's style marks SLM by its name, so printing may add that mark, or a `_` to hide a false one."""
-    if space is Space.SLM:
-        return f"SLM {name.removesuffix('_slm')}"
-    return name[:-1] if name.endswith("slm_") else name
 
 
 def _spelled(arg: Any, is_modelled: bool) -> str:
@@ -57,7 +57,7 @@ def _spelled(arg: Any, is_modelled: bool) -> str:
     if arg is None or arg.type is not ptr:
         return "(nil)" if arg is None else "_" if arg.type.is_int and not is_modelled else arg.type.base
     buffer, offset = buffer_of(arg), offset_of(arg)
-    return f"{_named(buffer.name, buffer.space)}[{offset.bits}]" if _is_fixed(arg) else "?"  # type: ignore[attr-defined]
+    return f"{event_name(buffer.name, buffer.space)}[{offset.bits}]" if _is_fixed(arg) else "?"  # type: ignore[attr-defined]
 
 
 class _Operands:
@@ -87,7 +87,7 @@ class _Operands:
     def _head_at_run_time(self, values: list[Any]) -> str:
         words = self.words.copy()
         for at, slot, space in self.pointers:
-            words[at] = f"{_named(values[slot].memory.name, space)}[{values[slot].offset}]"
+            words[at] = f"{event_name(values[slot].memory.name, space)}[{values[slot].offset}]"
         return self._head(words)
 
     def record(self, thread: Thread, values: list[Any], *details: Any, modelled: bool = False) -> None:
@@ -99,8 +99,8 @@ class _Operands:
         head = self._head_at_run_time(values) if self.pointers else self.head
         number = thread.record(self.stmt, (head, details, contents))
         if not modelled:
-            for slot in self.written:
-                values[slot].memory.scramble(number)
+            for place, memory in enumerate(dict.fromkeys([values[slot].memory for slot in self.written])):
+                memory.scramble(noise_seed(number, place))
 
 
 def compile_call(stmt: Call, slots: Slots) -> Compiled:
@@ -138,7 +138,7 @@ def compile_store(stmt: Store, slots: Slots) -> Compiled:
         offsets = pointer.region(type_, int(values[offset]), stride)
         pointer.store(type_, stored, offsets, enabled)
         if visible and thread.traces_accesses:
-            head = f"store to {_named(pointer.memory.name, stmt.buffer.space)}"
+            head = f"store to {event_name(pointer.memory.name, stmt.buffer.space)}"
             _trace(thread, stmt, head, type_, offsets, stored, enabled)
 
     return stmt.exprs, run
@@ -226,6 +226,6 @@ def _own_send(stmt: Send, type_: Type, slots: Slots) -> Action:
                 for lane in range(lanes) if enabled is _ALL else np.flatnonzero(enabled):
                     target.update(type_.elem, offsets[lane : lane + 1], combine, lanes_of(moved, lanes)[lane])
         if thread.traces_accesses or (thread.trace and combine):
-            _trace(thread, stmt, head + _named(target.memory.name, space), type_, offsets, moved, enabled)
+            _trace(thread, stmt, head + event_name(target.memory.name, space), type_, offsets, moved, enabled)
 
     return run

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from jitir.analysis.ranges import Ranges
-from jitir.interp.samples import named_inputs
+from jitir.interp.samples import named_inputs, overlappable
 from jitir.ir.expr import GRID_VARS, Buffer, Symbol
 from jitir.ir.kernel import Kernel
 
@@ -34,6 +34,10 @@ def parameter_difference(before: Kernel, after: Kernel, by_position: bool = Fals
         old, new = old_ranges.of(theirs[name]), new_ranges.of(symbol)
         if not symbol.type.is_float and not all(map(new.holds, (old.lo, old.lo + old.step, old.hi))):
             return f"the second kernel declares a narrower range or a greater alignment for {name}"
+    were_free = overlappable(before, theirs)
+    kept = {name: symbol for name, symbol in named_inputs(after).items() if name in were_free}
+    if len(kept) > 1 and (promised := sorted(kept.keys() - overlappable(after, kept))):
+        return f"only the second kernel declares {promised[0]} restrict"
     return None
 
 

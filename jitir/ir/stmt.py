@@ -405,6 +405,8 @@ class Send(Stmt):
                 raise IRTypeError(f"the header of {name} must be the {self.header_type.size} bytes of its addresses")
         elif self.header is None and not self.address.type.is_int:
             raise IRTypeError(f"{name} needs a header or an integer offset, not {self.address.type}")
+        if Header in map(type, self.extra):
+            raise IRTypeError(f"{name} takes a header only as its address")
         if self.data is None and self.message.op != "prefetch":
             raise IRTypeError(f"{name} needs registers for its data")
         if own and not isinstance(self.memory, Buffer):
