@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-import attrs
-
-from jitir.ir.expr import Buffer, Space
+from jitir.ir.expr import Buffer, Space, buffer_of
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Alloc, Seq
 from jitir.ir.walk import Substituter
@@ -31,7 +29,7 @@ def _namesakes(body: Seq, in_scope: list[str]) -> Iterator[tuple[Buffer, Buffer]
 
 class _Renamer(Substituter):
     def visit_alloc(self, alloc: Alloc) -> Alloc:
-        return attrs.evolve(alloc, buffer=self.mutate(alloc.buffer))
+        return Alloc(buffer_of(self.mutate(alloc.buffer)), **alloc.origin)
 
 
 def with_distinct_slm(kernel: Kernel) -> Kernel:

@@ -15,7 +15,7 @@ from jitir.ir.functions import OPAQUE
 from jitir.ir.intrinsics import Options, implement
 from jitir.ir.types import Type, parse_type
 
-_FILL = ContextVar("fill", default=Fill())
+_FILL = ContextVar[Fill]("fill")
 
 
 @contextmanager
@@ -30,7 +30,7 @@ def opaque_values(fill: Fill) -> Iterator[None]:
 
 def _evaluate(values: Sequence[Value], types: Sequence[Type], options: Options) -> Value:
     """Tame ones are small whole numbers, which every type holds, and which often pass a kernel's guards."""
-    type_, fill = parse_type(str(options[1])), _FILL.get()
+    type_, fill = parse_type(str(options[1])), _FILL.get(Fill())
     turn = 0 if fill.style == "edges" else fill.turn  # `noise` goes through the edges in turn.
     digest = shake_128(repr((options[0], turn, [value.tolist() for value in values])).encode())
     if fill.style != "tame" and type_.bits >= 8:
