@@ -79,9 +79,9 @@ class _Search:
             self._offer(attempt := self._plan(source, limit, earlier))
             result, best = attempt[0], self._best[0]
             is_on_the_way = result.peak < lowest and (result.overhead < best.overhead or best.excess(self._budget))
-            # A far cheaper plan that just misses is worth following down to the next round number.
+            # A plan that misses its limit says little of lower ones, so go on to the next round number.
             is_near = limit > self._rounded(budget) - _ROUND * self._unit and not best.excess(self._budget)
-            is_on_the_way = is_on_the_way or (is_near and result.overhead < best.overhead)
+            is_on_the_way = is_on_the_way or (is_near and result.peak > limit)
             misses = 0 if is_on_the_way or limit > budget or result is best else misses + 1
             lowest = min(lowest, result.peak)
             below_peak = rounded_up(min(result.peak, limit), self._unit) - self._unit
