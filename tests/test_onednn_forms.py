@@ -103,3 +103,10 @@ def test_optimised_kernels_print_in_legal_forms_with_the_same_events(drawn, simd
     reread = j.parse(j.to_text(optimize(before), "onednn"))
     assert not rules_of(reread) and not reread.excused
     assert not j.check(before, reread, count=4).difference
+
+
+@pytest.mark.parametrize("packed", ["u16(boolx8(u16(511)))", "u32(boolx16(u32(70000)))"])
+def test_a_constant_that_is_unpacked_and_packed_is_still_an_immediate(packed):
+    before = on("Xe2", f"use({packed} + 1)")
+    assert "immediate" in rules_of(before)
+    assert not rules_of(legalize(before)) and j.check(before, j.parse(j.to_text(before, "onednn")))

@@ -106,10 +106,6 @@ def check_kernel_destination(args: argparse.Namespace) -> None:
         check_destination(args.output, [] if is_whole else [args.file])
 
 
-def load_kernel(path: str, args: argparse.Namespace) -> Kernel:
-    return only_kernel(load_module(path, args), path)
-
-
 def only_kernel(module: Module, path: str) -> Kernel:
     kernels = module.kernels
     if len(kernels) > 1:

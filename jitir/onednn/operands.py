@@ -112,6 +112,9 @@ class Operands:
         if is_pack(to, source):
             if source.lanes > 1:
                 defined = source.lanes if source.lanes < to.bits else ALL_BITS
+                bits = self.of(a.cast_from).immediate if a.cast_from is not None and a.cast_from.type is to else None
+                if bits is not None:  # The back end drops both casts, which leaves a constant.
+                    return Operand(bits & ((1 << source.lanes) - 1), defined_bits=defined)
                 equal = min(a.equal_bits, source.lanes) if a.broadcast else 1
                 return Operand(computed=True, cast_from=node.a, equal_bits=equal, defined_bits=defined)
             return Operand(computed=True, cast_from=node.a, equal_bits=min(a.equal_bits, to.bits))

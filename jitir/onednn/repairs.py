@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from functools import reduce
 from itertools import permutations
 from typing import Any
@@ -56,7 +57,10 @@ def _operator(code: Code, node: Binary) -> Expr:
 
 def _immediate(code: Code, node: Binary) -> Expr:
     if code.of(node.b).immediate is not None:
-        return code.folded(node) if not code.ranges.may_fail(node) else _in_register(code, node, 0)
+        with suppress(NoLegalForm):
+            if not code.ranges.may_fail(node):
+                return code.folded(node)
+        return _in_register(code, node, 0)
     return _in_register(code, node, 0) if node.op in SHIFTS else Binary(node.op, node.b, node.a)
 
 
