@@ -148,7 +148,9 @@ def test_output_is_the_same_under_any_hash_seed():
         "[jitir.Var('skew') for _ in range(int(sys.argv[1]))]\n"
         "for seed in range(25):\n"
         "    kernel = KernelMaker(random.Random(seed).randrange, 10).kernel()\n"
-        "    for each in jitir.passes.PASSES.values(): print(each(kernel))"
+        "    for each in jitir.passes.PASSES.values():\n"
+        "        try: print(each(kernel))\n"
+        "        except jitir.JitirError as refusal: print(refusal)"
     )
     outputs = {
         subprocess.run(
