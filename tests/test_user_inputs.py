@@ -83,11 +83,12 @@ def test_fuzz_gives_the_arrays_to_mutants_of_their_kernel(cli, folder):
 
 
 def test_results_allow_a_load_across_a_barrier_only_from_what_no_thread_writes():
-    def differs(buffer):
+    def differs(buffer, head):
         late, early = f"barrier()\ndst.s32(0) = {buffer}.s32(0)", f"v.s32 = {buffer}.s32(0)\nbarrier()\ndst.s32(0) = v"
-        return j.check(kernel(HEAD + late), kernel(HEAD + early), compare="results").difference
+        return j.check(kernel(head + late), kernel(head + early), compare="results").difference
 
-    assert differs("dst") and not differs("src")
+    assert differs("dst", APART) and not differs("src", APART)
+    assert differs("src", HEAD)  # It may be dst.
 
 
 def test_a_restrict_buffer_overlaps_no_other():

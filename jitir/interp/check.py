@@ -12,6 +12,7 @@ from jitir.analysis.groups import group_vars
 from jitir.errors import RunError, StepLimitError, UsageError
 from jitir.interp.arguments import written_params
 from jitir.interp.contents import edge_bits
+from jitir.interp.event_names import with_distinct_slm
 from jitir.interp.interface import launch_difference, parameter_difference
 from jitir.interp.outputs import WholeProgram, outcome_difference
 from jitir.interp.program import Program
@@ -137,7 +138,7 @@ def _slm_sizes(kernel: Kernel) -> list[int]:
 
 class _Comparison:
     def __init__(self, before: Kernel, after: Kernel, compare: str, max_steps: int, fixed: Sample) -> None:
-        self.programs = Program(before, one_nan=True), Program(after, one_nan=True)
+        self.programs = [Program(with_distinct_slm(kernel), one_nan=True) for kernel in (before, after)]
         names, other_names = named_inputs(before), named_inputs(after)
         self.names = names | {name: s for name, s in other_names.items() if s in GRID_VARS and name not in names}
         self.other_names, self.compare, self.max_steps = other_names, compare, max_steps
@@ -255,7 +256,7 @@ def _check_outputs(
         old = None
         for sample in _with_smaller_contents(drawn):
             try:
-                old = first.run(first.arguments(sample), room)
+                old = first.run(first.arguments(sample), room, fill_of(sample))
                 break
             except RunError as error:
                 failure = error
@@ -266,7 +267,8 @@ def _check_outputs(
             result.note_failure(failure)
             continue
         try:
-            found = outcome_difference(old, second.run(first.arguments(sample), max_steps + 8 * old.steps))
+            new = second.run(first.arguments(sample), max_steps + 8 * old.steps, fill_of(sample))
+            found = outcome_difference(old, new)
         except RunError as error:
             found = f"only the second program fails: {error}"
         if found:

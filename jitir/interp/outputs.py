@@ -13,8 +13,10 @@ import numpy as np
 from jitir.analysis.ranges import Ranges
 from jitir.errors import RunError, StepLimitError, UsageError
 from jitir.interp.arguments import Grid, Signature
+from jitir.interp.contents import Fill
 from jitir.interp.grid import Allowance, run_grid
 from jitir.interp.memory import Memory, Pointer, elements_spanned
+from jitir.interp.opaque import opaque_values
 from jitir.interp.operators import from_stored, stored_dtype
 from jitir.interp.program import Program
 from jitir.interp.run import Launcher, runnable
@@ -70,12 +72,14 @@ class WholeProgram:
         elements = {name: symbol.elem for name, symbol in names.items() if isinstance(symbol, Buffer)}
         inputs = realised(self._sampled, sample, names, elements)
         symbols = [param.symbol for param in self.head.params]
-        return [_backed(each, inputs[each]) if isinstance(each, Buffer) else inputs[each] for each in symbols]
+        made: dict[tuple[int, int], Any] = {}
+        return [_backed(each, inputs[each], made) if isinstance(each, Buffer) else inputs[each] for each in symbols]
 
-    def run(self, args: list[Any], max_steps: int) -> Outcome:
+    def run(self, args: list[Any], max_steps: int, fill: Fill) -> Outcome:
         self._allowance, self._threads = Allowance(max_steps), 0
         try:
-            events = self._launcher(*self._signature.bind(args)) or []
+            with opaque_values(fill):
+                events = self._launcher(*self._signature.bind(args)) or []
         except UsageError as error:
             raise RunError(error.cause, error.loc) from None
         pointers = [arg for arg in args if isinstance(arg, Pointer)]
@@ -95,13 +99,14 @@ def _with_small_ranges(kernel: Kernel) -> Iterator[Any]:
         yield param
 
 
-def _backed(buffer: Buffer, virtual: Pointer) -> Pointer:
+def _backed(buffer: Buffer, virtual: Pointer, made: dict[tuple[int, int], Any]) -> Pointer:
+    """`made` has the bytes so far by address and size, since one array may be given twice."""
     size = elements_spanned(virtual.shape, virtual.strides) * (buffer.elem or u8).size
     size += _OPEN_BYTES * (virtual.first != 0)
     if size > _MOST_BYTES:
         raise StepLimitError(f"{buffer.name} would need more than {_MOST_BYTES} bytes")
-    memory = Memory(buffer.name, virtual.memory.read(np.uint8, np.arange(size)), virtual.memory.address)
-    return attrs.evolve(virtual, memory=memory, first=0, limit=size)
+    data = made.setdefault((virtual.memory.address, size), virtual.memory.read(np.uint8, np.arange(size)))
+    return attrs.evolve(virtual, memory=Memory(buffer.name, data, virtual.memory.address), first=0, limit=size)
 
 
 def outcome_difference(old: Outcome, new: Outcome) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import random
 import re
@@ -14,12 +15,13 @@ import numpy as np
 
 from jitir.analysis.ranges import Ranges
 from jitir.errors import UsageError
-from jitir.interp.arguments import array_pointer, declared_extents, scalar_value
+from jitir.interp.arguments import array_pointer, declared_extents, scalar_value, written_params
 from jitir.interp.contents import Fill, edge_bits
 from jitir.interp.memory import Pointer, VirtualMemory, elements_spanned
 from jitir.interp.program import Program
-from jitir.ir.expr import GRID_VARS, LOADS, Buffer, Expr, Load, Symbol, Var, grid_var
+from jitir.ir.expr import GRID_VARS, Apply, Buffer, Expr, Load, Symbol, Var, grid_var
 from jitir.ir.floats import bits_to_float
+from jitir.ir.functions import OPAQUE
 from jitir.ir.kernel import Kernel, Param
 from jitir.ir.order import postorder
 from jitir.ir.shapes import dense_strides
@@ -90,11 +92,12 @@ def _float(type_: Type, number: int, rng: random.Random) -> float:
 
 
 def loaded_types(kernel: Kernel) -> list[Type]:
-    """The element types in which it reads what sampled memory may have given it."""
+    """The element types in which it reads what sampled memory may have given it, and those of its opaque values."""
     stmts = list(statements(kernel))
     data = DataFlow([(stmt, stmt.exprs) for stmt in stmts])
-    nodes = postorder(expr for stmt in stmts for expr in stmt.exprs if expr.summary & LOADS)
+    nodes = postorder(expr for stmt in stmts for expr in stmt.exprs)
     types = [node.type for node in nodes if isinstance(node, Load) and data.holds_data(node.buffer)]
+    types += [node.type for node in nodes if isinstance(node, Apply) and node.name == OPAQUE.name]
     types += [stmt.message.type for stmt in stmts if isinstance(stmt, Send) and stmt.message.type]
     return list(dict.fromkeys(type_.elem if type_.bits >= 8 else u8 for type_ in types))
 
@@ -176,7 +179,20 @@ def validated(kernel: Kernel, sample: Sample, names: dict[str, Symbol]) -> Sampl
         else:
             type_ = u64 if isinstance(symbol, Buffer) else u8 if _BYTE_KEY.fullmatch(name) else s32
             scalar_value(Param(Var(name, type_), (0, type_.hi)), value)
+    _require_no_other_overlap(kernel, sample, names)
     return sample
+
+
+def _require_no_other_overlap(kernel: Kernel, sample: Sample, names: dict[str, Symbol]) -> None:
+    """Two buffers may be one array, where the kernel allows it. A copy would lose any other overlap."""
+    arrays = [name for name in names if isinstance(names[name], Buffer) and isinstance(sample[name], np.ndarray)]
+    for one, other in itertools.combinations(arrays, 2):
+        if not np.shares_memory(sample[one], sample[other]):
+            continue
+        written = {param.symbol for param in itertools.compress(kernel.params, written_params(kernel))}
+        is_allowed = sample[one] is sample[other] and {one, other} <= set(overlappable(kernel, names))
+        if not is_allowed and written & {names[one], names[other]}:
+            raise UsageError(f"{one} and {other} share memory, so they must be one array, and not restrict")
 
 
 def with_implied_sizes(kernel: Kernel, fixed: Sample) -> Sample:
@@ -211,10 +227,12 @@ def fill_of(sample: Sample) -> Fill:
     return Fill.parse(sample[CONTENTS]) if CONTENTS in sample else Fill()
 
 
-def _copy_of(name: str, buffer: Buffer, array: Any) -> Pointer:
+def _copy_of(name: str, buffer: Buffer, sample: Sample, at_address: dict[int, VirtualMemory]) -> Pointer:
     """The user's array is left as it is. Its copy lies at an address that every run agrees on."""
-    pointer = array_pointer(buffer, array, False)
-    memory = VirtualMemory(name, (1 + zlib.crc32(name.encode()) % (1 << 15)) << 32, 0)
+    pointer = array_pointer(buffer, sample[name], False)
+    arrays = [sample[other] for other in sorted(sample) if isinstance(sample[other], np.ndarray)]
+    address = (1 + [array is sample[name] for array in arrays].index(True)) << 32  # Below those that are sampled.
+    memory = at_address.setdefault(address, VirtualMemory(name, address, address)).alias(name)
     memory.write(range(pointer.limit), pointer.memory.bytes)
     return attrs.evolve(pointer, memory=memory, shape=list(pointer.shape), strides=list(pointer.strides))
 
@@ -231,7 +249,7 @@ def realised(
     for name in sorted(names):  # The first name at an address gives its seed, whatever the order of parameters.
         symbol, given = names[name], sample[name]
         if isinstance(given, np.ndarray) and isinstance(symbol, Buffer):
-            inputs[symbol] = _copy_of(name, symbol, given)
+            inputs[symbol] = _copy_of(name, symbol, sample, at_address)
         elif isinstance(symbol, Buffer):
             shape = [sample.get(extent_key("size", name, axis), 1) for axis in range(symbol.rank)]
             own = fill._replace(type=(elements or {}).get(name) or fill.type)

@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 
 from jitir.errors import RunError, StepLimitError
+from jitir.interp.effects import noise_seed
+from jitir.interp.event_names import event_name
 from jitir.interp.memory import LargeAlloc, Memory, PrivateMemory, VirtualMemory
+from jitir.interp.opaque import opaque_values
 from jitir.interp.program import Program
 from jitir.interp.samples import Sample, fill_of, realised
 from jitir.interp.thread import Event, Thread
-from jitir.ir.expr import Buffer, Expr, Space, Symbol
+from jitir.ir.expr import Buffer, Space, Symbol
 from jitir.ir.stmt import Seq, Stmt
 from jitir.ir.types import Type
 
@@ -41,7 +44,7 @@ class Run(Thread):
         self.crowded, self.waited, self.traces_accesses = crowded, False, not results
         self.error: RunError | None = None
         self.extents: dict[str, tuple[list[int], list[int]]] = {}  # The sizes and strides of each typed buffer.
-        self._shared: dict[Expr, Memory] = {}
+        self._shared: dict[Buffer, Memory] = {}
         self._fill = fill_of(sample)
         try:
             inputs = realised(program, sample, names, elements)
@@ -50,12 +53,13 @@ class Run(Thread):
                 self._shared[buffer] = pointer.memory
                 self.extents |= {pointer.memory.name: (pointer.shape, pointer.strides)} if buffer.elem else {}
             steady = {memory.address for memory in self._shared.values() if memory.name in unwritten}
-            with np.errstate(all="ignore"):
+            steady -= {memory.address for memory in self._shared.values() if memory.name not in unwritten}
+            with np.errstate(all="ignore"), opaque_values(self._fill):
                 for _ in program.start(self, inputs):
                     self.waited = True
                     for symbol, memory in self._shared.items() if crowded else ():
                         if symbol not in inputs or memory.address not in steady:
-                            memory.scramble(len(self.events))
+                            memory.scramble(noise_seed(len(self.events), event_name(memory.name, symbol.space)))
             if results:
                 self._shared = {buffer: self._shared[buffer] for buffer in program.kernel.buffers}  # SLM ends here.
                 self.record(Seq(), ("the end", (), []))
@@ -84,7 +88,9 @@ class Run(Thread):
         if self.traces_accesses:
             return super().record(stmt, event)
         changes = {
-            m.name.removesuffix("_slm"): m.changes() for m in self._shared.values() if isinstance(m, VirtualMemory)
+            event_name(memory.name, buffer.space): memory.changes()
+            for buffer, memory in self._shared.items()
+            if isinstance(memory, VirtualMemory)
         }
         return super().record(stmt, (*event, {name: changed for name, changed in changes.items() if changed}))
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import attrs
 
+from jitir.interp.event_names import event_name, with_distinct_slm
 from jitir.ir.atomics import ATOMICS, atomic_operation
-from jitir.ir.expr import Apply, Buffer, Dim, Expr, Imm, Load, Ptr, Space, buffer_of
+from jitir.ir.expr import Apply, Dim, Expr, Imm, Load, Ptr, Space, buffer_of
 from jitir.ir.headers import with_stored_headers
 from jitir.ir.intrinsics import intrinsic_named
 from jitir.ir.kernel import Kernel
@@ -23,7 +24,6 @@ from jitir.prover.memory import Memory, Pointer, elements_spanned
 from jitir.prover.operators import Lanes, Require, computed, converted, larger, spread
 from jitir.prover.paths import GaveUp, Path
 from jitir.prover.terms import FALSE, TRUE, Term, all_of, any_of, at_least, choice, constant, equal, function, implies
-from jitir.text.names import FreshNames
 
 _MAX_FOLLOWED_LANES = 64
 
@@ -112,11 +112,9 @@ class Machine:
         self._values = self._evaluate.values
         # What other threads can change, under keys that the other kernel shares.
         self._shared: dict[Hashable, Memory] = {inputs[b].memory.name: inputs[b].memory for b in kernel.buffers}
-        self._keys: dict[Buffer, Hashable] = {}
-        self._fresh = FreshNames(())
         self.epoch: Hashable = None  # Names the latest jump over trips of a loop.
         self._steps = 0
-        self.stops = self._block(with_stored_headers(kernel).body)
+        self.stops = self._block(with_stored_headers(with_distinct_slm(kernel)).body)
 
     @property
     def now(self) -> Hashable:
@@ -154,14 +152,12 @@ class Machine:
 
     def _alloc(self, stmt: Alloc) -> None:
         buffer = stmt.buffer
-        memory = Memory(buffer.name.removesuffix("_slm") if buffer.space is Space.SLM else buffer.name, buffer.size)
+        memory = Memory(event_name(buffer.name, buffer.space), buffer.size)
         memory.overwrite(TRUE, (Alloc, buffer.size))  # It starts with any contents, the same in both kernels.
         count = constant(buffer.size // (buffer.elem.size if buffer.elem else 1))
         self._values[buffer] = Pointer(memory, FALSE, FALSE, constant(buffer.size), (count,), (TRUE,))
         if buffer.space is Space.SLM:
-            if buffer not in self._keys:
-                self._keys[buffer] = Space.SLM, self._fresh(memory.name)
-            self._shared[self._keys[buffer]] = memory
+            self._shared[Space.SLM, memory.name] = memory
 
     def _view(self, stmt: View) -> None:
         base, (offset, *extents) = self._evaluate(stmt.parent), (self._evaluate(e)[0] for e in stmt.exprs[1:])
