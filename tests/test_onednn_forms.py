@@ -110,3 +110,9 @@ def test_a_constant_that_is_unpacked_and_packed_is_still_an_immediate(packed):
     before = on("Xe2", f"use({packed} + 1)")
     assert "immediate" in rules_of(before)
     assert not rules_of(legalize(before)) and j.check(before, j.parse(j.to_text(before, "onednn")))
+
+
+def test_the_undefined_bits_of_a_packed_mask_do_not_reach_a_float():
+    before = on("Xe2", "bits.u16 = u16(v < 3)\nuse(f32(bits))")
+    assert rules_of(before) == ["packed-bits"]
+    assert "f32((bits && 255))" in j.to_text(before, "onednn")

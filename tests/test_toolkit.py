@@ -194,8 +194,10 @@ def test_the_legaliser_tags_its_temporaries():
 
 @pytest.mark.parametrize("target", ["sm_90", "Xe2 lacks=select"])
 def test_the_legaliser_refuses_a_target_that_cannot_hold_its_forms(target):
+    before = kernel(f"target {target}\nparam w.s64\nuse(s32(w))")
+    assert optimize(before, "legalize") is before
     with pytest.raises(j.UsageError, match="registers of at least 32 bytes"):
-        optimize(kernel(f"target {target}\nparam w.s64\nuse(s32(w))"), "legalize")
+        j.to_text(before, "onednn")
 
 
 def test_a_load_that_only_a_repeated_send_makes_is_not_the_first_of_its_kind():

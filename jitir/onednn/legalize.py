@@ -19,6 +19,7 @@ from jitir.ir.make import broadcast
 from jitir.ir.ops import packed_type
 from jitir.ir.order import postorder
 from jitir.ir.stmt import Alloc, For, If, Let, Seq, Stmt, Store, While
+from jitir.ir.target import Target
 from jitir.ir.types import s32, u32
 from jitir.ir.walk import let_value, substitute
 from jitir.limits import SHALLOW
@@ -38,14 +39,17 @@ def unexcused(kernel: Kernel | Outline) -> list[Violation]:
     return [violation for violation in violations(kernel) if violation.rule not in excused]
 
 
+def unsuited(target: Target) -> str:
+    """Why oneDNN's forms cannot be written for a target, if they cannot."""
+    if target.grf_bytes >= _LEAST_GRF and not {"select", "packed-mask"} & set(target.lacks):
+        return ""
+    return f"oneDNN needs select, packed masks and registers of at least {_LEAST_GRF} bytes, unlike {target.name}"
+
+
 def legalized(kernel: Kernel, outline: Outline | None = None) -> Kernel:
     """The kernel itself if it is legal. A form for which there is no legal one stays, and `unexcused` finds it."""
-    target = kernel.target
-    if target.grf_bytes < _LEAST_GRF or {"select", "packed-mask"} & set(target.lacks):
-        raise UsageError(
-            f"{kernel.name} is for {target.name}, and oneDNN's forms need a target with select, packed masks and "
-            f"registers of at least {_LEAST_GRF} bytes"
-        )
+    if reason := unsuited(kernel.target):
+        raise UsageError(f"{kernel.name}: {reason}")
     if (stored := with_stored_headers(kernel)) is not kernel:
         kernel, outline = stored, None
     for _ in range(_ROUNDS):

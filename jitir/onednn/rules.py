@@ -68,7 +68,9 @@ RULES = {
 }
 FLAG_BITS = 16  # Of a scalar mask below SIMD32.
 _ORDERED = frozenset({*SHIFTS, Op.MIN, Op.MAX})
-_ON_DATA = frozenset({"operator", "division", "dividend", "conversion", "shuffle", "flag-bits", "scalar-mask"})
+_ON_DATA = frozenset(
+    {"operator", "division", "dividend", "conversion", "shuffle", "flag-bits", "scalar-mask", "packed-bits"}
+)
 
 
 class Violation(NamedTuple):
