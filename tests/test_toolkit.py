@@ -196,7 +196,7 @@ def test_the_legaliser_tags_its_temporaries():
 def test_the_legaliser_refuses_a_target_that_cannot_hold_its_forms(target):
     before = kernel(f"target {target}\nparam w.s64\nuse(s32(w))")
     assert optimize(before, "legalize") is before
-    with pytest.raises(j.UsageError, match="registers of at least 32 bytes"):
+    with pytest.raises(j.EmitError, match="registers of at least 32 bytes"):
         j.to_text(before, "onednn")
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 
 from jitir.analysis.outline import Outline
-from jitir.errors import UsageError
+from jitir.errors import EmitError
 from jitir.ir.expr import Buffer, Cast, Expr, Imm, Load, Ptr, Var
 from jitir.ir.headers import with_stored_headers
 from jitir.ir.kernel import Kernel
@@ -49,7 +49,7 @@ def unsuited(target: Target) -> str:
 def legalized(kernel: Kernel, outline: Outline | None = None) -> Kernel:
     """The kernel itself if it is legal. A form for which there is no legal one stays, and `unexcused` finds it."""
     if reason := unsuited(kernel.target):
-        raise UsageError(f"{kernel.name}: {reason}")
+        raise EmitError(f"{kernel.name}: {reason}")
     if (stored := with_stored_headers(kernel)) is not kernel:
         kernel, outline = stored, None
     for _ in range(_ROUNDS):
