@@ -248,3 +248,12 @@ def test_slm_beyond_48_kib_is_laid_out_in_one_block():
     out[0], out[1] = j.convert(first[40_000], j.s32), second[0]
     on_shim(build.finish())(array := np.zeros(2, np.int32))
     assert array.tolist() == [5, -1] and "with 56400 bytes of dynamic SLM" in j.emit(build.finish(), "cuda")
+
+
+def test_nested_scans_of_indices_stay_short():
+    build = j.Builder("scans")
+    at = build.lanes(64)
+    build.buffer("out", j.s32, [64])[at] = scan_lanes(scan_lanes(at - build.scalar("n")))
+    assert len(j.emit(build.finish(), "cuda")) < 50_000
+    on_shim(build.finish())(3, out := np.zeros(64, np.int32))
+    assert (out == (np.arange(64) - 3).cumsum().cumsum()).all()

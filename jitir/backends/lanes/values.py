@@ -23,6 +23,7 @@ from jitir.ir.ops import BITWISE, COMPARES, Op, is_pack, is_unpack
 from jitir.ir.stmt import Alloc, Stmt, Store
 from jitir.ir.types import Type, bf16, s32, u32
 
+_DEEPEST_RECOMPUTED = 8  # Each shuffle of indices that are computed anew could double the code, as in a scan.
 _MOST_PRODUCTS = 1 << 13  # That one lane spells out for a contraction.
 
 
@@ -66,7 +67,8 @@ class Values:
 
     def moved(self, node: Expr, table: Table) -> Expr:
         """As `at`, but data is computed once, where it lies, and moved afterwards."""
-        if node not in self.layouts:
+        is_cheap = node.depth <= _DEEPEST_RECOMPUTED or node.type.lanes == 1 or self.vectors.constant(node) is not None
+        if node not in self.layouts and is_cheap:
             return self.at(node, table)
         layout, (table, order) = self.layouts.of(node), distinct(table)
         return picked(self.lanes.gathered(self.at(node, layout.table), layout, table), order)
