@@ -37,7 +37,7 @@ def test_onednn_style_keeps_the_meaning_or_refuses(before):
     try:
         text = j.to_text(before, "onednn")
     except j.EmitError as error:
-        assert re.search("cannot express|knows no other form|bytes of registers", str(error))
+        assert re.search("cannot express|knows no other form|bytes of registers|oneDNN needs select", str(error))
     else:
         assert not j.check(before, j.parse(text), count=4).difference
 

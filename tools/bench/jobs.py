@@ -54,9 +54,9 @@ def installed_peers() -> list[str]:
 
 def timed(action: Callable[..., Any], *args: Any) -> tuple[float, Any]:
     gc.collect()
-    start = time.perf_counter()
+    start = time.process_time()
     result = action(*args)
-    return time.perf_counter() - start, result
+    return time.process_time() - start, result
 
 
 def compare(job: str, sizes: Sequence[int], peers: Sequence[str], repeats: int) -> Iterator[Comparison]:

@@ -25,9 +25,9 @@ _TIME_REFEREE = """
 import runpy, sys, time
 referee = runpy.run_path(sys.argv[1])
 kernel = referee["parse"](open(sys.argv[2], encoding="utf-8").read())
-start = time.perf_counter()
+start = time.process_time()
 referee["difference"](referee["score"](kernel), referee["score"](kernel))
-print(time.perf_counter() - start)
+print(time.process_time() - start)
 """
 
 
