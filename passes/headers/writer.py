@@ -146,7 +146,7 @@ class HeaderWriter(ScopedMutator):
             buffer, origin = storage.buffer, place.stmt.origin
             fill = [] if storage.fill is None else [Store(buffer, 0, storage.fill, **origin)]
             constants = [Store(buffer, offset, number, **origin) for offset, number in storage.constants]
-            self.insert_before(place, Alloc(buffer, **origin), *fill, *constants)
+            self.insert_before(place, Alloc(buffer, tags=place.stmt.tags), *fill, *constants)
 
     def _plan(self, block: Block) -> None:
         for place in block.places:
@@ -188,7 +188,7 @@ class HeaderWriter(ScopedMutator):
         if place not in self._addresses and (request.fields or is_disabled):
             end = self._outliving.get(request, place.at) if request not in self._updates else place.at
             storage = self._storage(_NEW_HEADER, send.header_type.size, shared=end > place.at)
-            self._planned.setdefault(place, []).extend([Alloc(storage.buffer, **send.origin)] * (end == place.at))
+            self._planned.setdefault(place, []).extend([Alloc(storage.buffer, tags=send.tags)] * (end == place.at))
             own = HeaderBuffer(storage, request.fields, end)
             self._set(own, request.values, place)
             self._addresses[place] = storage.use(place)
