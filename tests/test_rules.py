@@ -356,3 +356,15 @@ def retyped(seed):
 def test_simplify_keeps_index_expressions_that_may_wrap(seed):
     before = retyped(seed)
     assert not j.check(before, simplify(before), count=8).difference
+
+
+def test_no_wrap_looks_into_a_mad():
+    rule = Rule("mad-over-factor", j.mad(y, x, c) / c, x + y / c, no_wrap, types=j.s32)
+    before = kernel(f"{PARAMS}\nuse(mad(n, m, 3) / 3)")
+    after = RuleSet("mine", [rule])(before)
+    assert "use((m + (n / 3)))" in str(after) and j.check(before, after)
+
+
+def test_no_wrap_refuses_what_it_cannot_look_into():
+    with pytest.raises(j.JitirError, match="no_wrap cannot look into"):
+        Rule("opaque", j.opaque("f", j.s32, x) * c / c, j.opaque("f", j.s32, x), no_wrap)

@@ -113,6 +113,10 @@ def _as_result(value: Operand, rule: Any) -> Expr:
     return as_expr(value, rule.pattern.type if isinstance(rule.pattern, Expr) else s32)
 
 
+def _as_types(given: Type | Iterable[Type]) -> tuple[Type, ...]:
+    return (given,) if isinstance(given, Type) else tuple(given)
+
+
 @attrs.frozen(eq=False, slots=False)
 class Rule:
     """Rewrites what matches `pattern` to `result`, where `when` is known to hold.
@@ -124,7 +128,7 @@ class Rule:
     pattern: Expr
     result: Expr = attrs.field(converter=attrs.Converter(_as_result, takes_self=True))  # type: ignore[misc]
     when: Expr = TRUE
-    types: tuple[Type, ...] = attrs.field(default=(), converter=tuple[Type, ...])
+    types: tuple[Type, ...] = attrs.field(default=(), converter=_as_types)
 
     def __attrs_post_init__(self) -> None:
         if problem := next(self._problems(), None):
@@ -149,6 +153,10 @@ class Rule:
         for node in postorder([self.when]):
             if isinstance(node, Ternary | Cast | Apply) or (node.type.is_float and node.children):
                 yield f"a condition may have integer operators and compares of floats, but not {node!r}"
+        if no_wrap in postorder([self.when]):
+            for node in postorder(self.may_wrap):
+                if isinstance(node, Cast | Apply):
+                    yield f"no_wrap cannot look into {node!r}; say with fits(...) what must not wrap"
         if not set(self.types) <= {*INTEGERS, *FLOATS}:
             yield f"its types must be among {', '.join(map(str, INTEGERS + FLOATS))}"
 
@@ -212,5 +220,6 @@ def _typed(root: Expr, leaves: dict[Expr, Expr], chosen: dict[Type, Type] | None
                 types = [each.type for each in kin if each.type.is_float == child.type.is_float]
                 type_ = types[0] if types else (chosen or {}).get(child.type, child.type)
                 operands[at] = _literal_as(child, type_) if type_.bits >= 32 or type_.is_float else child
-        new[node] = node.with_children(operands)
+        made = node.with_children(operands)
+        new[node] = made.expanded() if chosen is None and isinstance(made, Ternary) else made  # As conditions need.
     return new[root]
