@@ -105,7 +105,7 @@ def test_optimised_kernels_print_in_legal_forms_with_the_same_events(drawn, simd
     assert not j.check(before, reread, count=4).difference
 
 
-@pytest.mark.parametrize("packed", ["u16(boolx8(u16(511)))", "u32(boolx16(u32(70000)))"])
+@pytest.mark.parametrize("packed", ["u16(boolx8(u16(511)))", "u32(boolx16(u32(70000)))", "u16(bool(u16(65535)))"])
 def test_a_constant_that_is_unpacked_and_packed_is_still_an_immediate(packed):
     before = on("Xe2", f"use({packed} + 1)")
     assert "immediate" in rules_of(before)
@@ -116,3 +116,10 @@ def test_the_undefined_bits_of_a_packed_mask_do_not_reach_a_float():
     before = on("Xe2", "bits.u16 = u16(v < 3)\nuse(f32(bits))")
     assert rules_of(before) == ["packed-bits"]
     assert "f32((bits && 255))" in j.to_text(before, "onednn")
+
+
+def test_a_narrow_constant_is_stored_in_64_bits_with_a_fill():
+    cell = j.Buffer("cell", 8)
+    store = j.Store(cell, 0, j.Imm(7), j.s64, mask=(x := j.Var("x")) < 1, fill=True)
+    before = j.Kernel("k", [j.Param(x)], [j.Alloc(cell), store, j.Call("use", [j.Load(j.s64, cell)])], j.Xe2)
+    assert j.check(before, j.parse(j.to_text(before, "onednn")))

@@ -110,13 +110,15 @@ class Operands:
         if to is source:
             return a
         if is_pack(to, source):
+            bits = self.of(a.cast_from).immediate if a.cast_from is not None and a.cast_from.type is to else None
             if source.lanes > 1:
                 defined = source.lanes if source.lanes < to.bits else ALL_BITS
-                bits = self.of(a.cast_from).immediate if a.cast_from is not None and a.cast_from.type is to else None
                 if bits is not None:  # The back end drops both casts, which leaves a constant.
                     return Operand(bits & ((1 << source.lanes) - 1), defined_bits=defined)
                 equal = min(a.equal_bits, source.lanes) if a.broadcast else 1
                 return Operand(computed=True, cast_from=node.a, equal_bits=equal, defined_bits=defined)
+            if bits is not None and bits in (0, to.hi):  # Other constants break the rule flag-bits.
+                return _immediate(bits, node)
             return Operand(computed=True, cast_from=node.a, equal_bits=min(a.equal_bits, to.bits))
         if a.cast_from is not None and a.cast_from.type is to and source.bits >= to.bits:
             return self.of(a.cast_from)  # The back end drops a cast and its inverse.

@@ -283,7 +283,8 @@ def _masked_store(code: Code, store: Store) -> Stmt:
     if store.mask.type.lanes != store.type.lanes:
         return attrs.evolve(store, mask=broadcast(store.mask, store.type.lanes))
     if store.fill and store.type.bits == 64:
-        return attrs.evolve(store, value=Select(store.mask, store.value, Imm(0)), mask=None)
+        value = cast(store.type.x(store.value.type.lanes), store.value)  # A constant may be narrower than its store.
+        return attrs.evolve(store, value=Select(store.mask, value, Imm(0)), mask=None)
     return _stored_from_register(code, store)
 
 
