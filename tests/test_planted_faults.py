@@ -27,7 +27,7 @@ def assert_never_proved(case, name):
     from jitir.prover.proof import Verdict, prove
 
     after = Judge().result(case.steps[0], case.program, case)
-    proof = prove(case.program.kernels[0], after.kernels[0], samples=0)
+    proof = prove(case.program.kernels[0], after.kernels[0], samples=0, seconds=300)  # Wall time, on any machine.
     is_about_floats = "f32" in str(case.program.kernels[0])
     assert proof.verdict is Verdict.REFUTED or (is_about_floats and proof.verdict is Verdict.UNKNOWN), name
 
