@@ -12,10 +12,11 @@ from jitir.analysis.outline import Outline
 from jitir.fitting.bisection import bisected
 from jitir.fitting.eviction import Plan, planned, pressures, prices
 from jitir.fitting.graph import Graph, graphs_of
-from jitir.fitting.model import capacity, per_lane
+from jitir.fitting.model import capacity
 from jitir.fitting.orders import Dependences
 from jitir.fitting.writing import rewritten, statements_of, without_fences
 from jitir.ir.kernel import Kernel
+from jitir.passes.for_compilers import per_lane
 
 USUAL_MARGIN = 4
 _USUAL_PRICE, HIGHEST_PRICE = 3.0, 8.0

@@ -13,16 +13,15 @@ from typing import NamedTuple
 import attrs
 
 from jitir.analysis.outline import Outline
-from jitir.backends.lanes.mapping import Mapping
 from jitir.errors import Location
 from jitir.fitting.eviction import planned, pressures
 from jitir.fitting.graph import WORD, Graph, graphs_of, held_words
 from jitir.fitting.orders import Dependences
-from jitir.fitting.vendor import BACKEND_OF, Figures
+from jitir.fitting.vendor import Figures
 from jitir.fitting.writing import is_fenced, without_fences
-from jitir.ir.headers import with_stored_headers
 from jitir.ir.kernel import Kernel
 from jitir.ir.target import Target
+from jitir.passes.for_compilers import per_lane
 
 # The most warps and groups that one SM holds, as in libcu++'s arch_traits.
 _SM_LIMITS = {"sm_80": (64, 32), "sm_86": (48, 16), "sm_87": (48, 16), "sm_89": (48, 24), "sm_90": (64, 32)}
@@ -50,11 +49,6 @@ class Estimate:
     spilled: list[Spilled]  # The dearest first.
 
 
-def per_lane(kernel: Kernel) -> tuple[Kernel, int]:
-    """The code of one GPU thread, and how many of those the back end makes of one of the kernel's."""
-    return Mapping().apply(with_stored_headers(kernel), BACKEND_OF.get(kernel.target.compiler, "c"))[:2]
-
-
 def capacity(kernel: Kernel, lanes: int = 1) -> int:
     """The words that a GPU thread's values may take."""
     target = kernel.target
@@ -68,7 +62,7 @@ def likely_order(graph: Graph) -> list[int]:
 
 
 def estimate(kernel: Kernel) -> Estimate:
-    kernel, _ = per_lane(kernel)
+    kernel = per_lane(kernel)[0]
     outline, room, target = Outline(without_fences(kernel)), capacity(kernel), kernel.target
     keeps_order, graphs = is_fenced(kernel), graphs_of(outline)
     in_graphs = {place for graph in graphs for place in graph.places}

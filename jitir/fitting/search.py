@@ -9,12 +9,13 @@ import attrs
 
 from jitir.errors import UsageError
 from jitir.fitting.candidates import HIGHEST_PRICE, USUAL_MARGIN, Candidates, Means, Recipe
-from jitir.fitting.model import modelled_figures, per_lane
+from jitir.fitting.model import modelled_figures
 from jitir.fitting.timing import Timer, gpu_timer
 from jitir.fitting.vendor import BACKEND_OF, Figures, compiler_of, vendor_figures
 from jitir.ir.kernel import Kernel
 from jitir.ir.target import Target
 from jitir.ir.verify import verify
+from jitir.passes.for_compilers import per_lane
 
 GROWTH = 0.1
 MOST_TRIALS = 15
