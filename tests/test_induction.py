@@ -201,3 +201,19 @@ def test_a_send_of_many_lanes_is_proved_and_its_near_misses_are_not(old, new):
     first = WIDE.replace("tile.s32(0) = m", "early.s32 = tile.s32(1) | tile.s32(0) = m")
     assert verdict(first, first.replace("m > 3", "m >= 4"))
     assert old in first and not verdict(first, first.replace(old, new), seconds=1)
+
+
+LONG = "2147483645"
+ROTATED = "use(0) | " + loop("f(i) | use(i + 1)", "2147483644") + "f(2147483644)"
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (loop("use(i)", LONG), loop("use(i + 1)", LONG)),
+        (loop("use(i + m)", LONG), loop("use(i + min(m, 1999))", LONG)),
+        ("use(m) | " + loop("use(i) | f(i)", LONG), f"use(min(m, 1999)) | {ROTATED}"),
+    ],
+)
+def test_a_difference_is_refuted_without_coming_to_the_end_of_a_long_loop(first, second):
+    assert verdict(first, second).verdict is Verdict.REFUTED

@@ -27,10 +27,9 @@ def assert_never_proved(case, name):
     from jitir.prover.proof import Verdict, prove
 
     after = Judge().result(case.steps[0], case.program, case)
-    is_hard = name == "narrow-terms-added-first"  # z3 takes from 30 s to over 5 minutes to refute its case.
-    proof = prove(case.program.kernels[0], after.kernels[0], samples=0, seconds=5 if is_hard else 60)
-    may_be_unknown = is_hard or "f32" in str(case.program.kernels[0])
-    assert proof.verdict is Verdict.REFUTED or (may_be_unknown and proof.verdict is Verdict.UNKNOWN), name
+    proof = prove(case.program.kernels[0], after.kernels[0], samples=0)
+    is_about_floats = "f32" in str(case.program.kernels[0])
+    assert proof.verdict is Verdict.REFUTED or (is_about_floats and proof.verdict is Verdict.UNKNOWN), name
 
 
 @pytest.mark.filterwarnings("ignore:parts of")

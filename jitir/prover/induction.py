@@ -39,12 +39,20 @@ class _Side(NamedTuple):
 
 
 class Induction:
-    """`pair_up` runs two machines to their ends, and claims that their events are the same."""
+    """`pair_up` runs two machines to their ends, and claims that their events are the same.
 
-    def __init__(self, pair_up: Callable[[Path, Cursor, Cursor], None], attempts: int = _ATTEMPTS) -> None:
-        self.pair_up, self._attempts = pair_up, attempts
+    `suspect` gets the inputs of a round that fails, which often show a real difference. It gets them at once,
+    since the path goes on trip by trip, and may never end.
+    """
+
+    def __init__(
+        self,
+        pair_up: Callable[[Path, Cursor, Cursor], None],
+        suspect: Callable[[Model], None],
+        attempts: int = _ATTEMPTS,
+    ) -> None:
+        self.pair_up, self.suspect, self._attempts = pair_up, suspect, attempts
         self.is_used = False
-        self.failing_steps: list[Model] = []  # Their inputs often show a real difference.
         self._failures: Counter[Hashable] = Counter()
         self._failed_at: set[Hashable] = set()
         self._labels: dict[Hashable, int] = {}
@@ -74,6 +82,9 @@ class Induction:
                 return [cursor for cursor, side in zip(cursors, rounds.sides) if side.trips]
             self._failures[loops] += 1
             self._failed_at.add(place)
+            is_first_failure = self._failures[loops] == 1 and not self._depth
+            if is_first_failure and (model := next(path.counterexamples(), None)) is not None:
+                self.suspect(model)  # The kernels differ before this loop.
         if self._depth and self._failures[loops] >= self._attempts and len(heads) == 2 and not narrow:
             raise GaveUp("an inner loop has no invariant")
         return narrow or list(heads)
@@ -144,7 +155,7 @@ class _Rounds:
                     if is_weakened := self._run_and_weaken(step, done):
                         break
                     if (model := next(step.counterexamples(), None)) is not None:
-                        self._induction.failing_steps.append(model)
+                        self._induction.suspect(model)
                         return False
                     any_runs = any_runs or step.may_hold(TRUE)
         return any_runs

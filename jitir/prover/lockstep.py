@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import suppress
 
+from jitir.interp.check import CHECK_STEPS
 from jitir.interp.samples import Sample
 from jitir.ir.kernel import Kernel
 from jitir.prover.events import Event
@@ -13,32 +14,41 @@ from jitir.prover.induction import Induction
 from jitir.prover.inputs import Inputs
 from jitir.prover.machine import Cursor, LoopHead, Machine
 from jitir.prover.paths import EmptyPath, Explorer, Parted, Path, Solver
-from jitir.prover.terms import FALSE, equal, implies
+from jitir.prover.terms import FALSE, Model, equal, implies
+
+_GUESS_STEPS = 100_000
+_DOUBTS = 8  # Counterexamples that the interpreter may turn down before the search ends.
 
 
 class Comparison:
-    def __init__(self, before: Kernel, after: Kernel, solver: Solver) -> None:
-        self.before, self.after, self.solver = before, after, solver
+    """`try_out(sample, steps)` runs inputs on which the kernels may differ, and raises an exception if they do."""
+
+    def __init__(self, before: Kernel, after: Kernel, solver: Solver, try_out: Callable[[Sample, int], None]) -> None:
+        self.before, self.after, self.solver, self._try_out = before, after, solver, try_out
         self.inputs = Inputs(before)
-        self.induction = Induction(self._pair_up)
-        self.paths = 0
+        self.induction = Induction(self._pair_up, self._try_guess)
+        self.paths = self.doubts = 0
         self.any_input_runs = False
 
-    def counterexamples(self) -> Iterator[tuple[Sample, bool]]:
-        """Inputs, each with whether it is only a guess. If it ends with none but guesses, the events are the same."""
+    def run(self) -> None:
+        """If it ends with no `doubts`, the events are the same."""
         for path in Explorer(self.solver, self.inputs.facts):
             self.paths += 1
             with suppress(EmptyPath):
                 self._follow(path)
-                while self.induction.failing_steps:
-                    yield self.inputs.sample(self.induction.failing_steps.pop()), True
                 self.any_input_runs = self.any_input_runs or path.example() is not None
                 for model in path.counterexamples():
-                    yield self.inputs.sample(model), self.induction.is_used
                     if self.induction.is_used:  # Its invariant may have forgotten what matters after the loop.
-                        self.induction = Induction(self._pair_up, attempts=0)
-                        yield from self.counterexamples()
+                        self._try_guess(model)
+                        self.induction = Induction(self._pair_up, self._try_guess, attempts=0)
+                        return self.run()
+                    self._try_out(self.inputs.sample(model), CHECK_STEPS)
+                    self.doubts += 1
+                    if self.doubts == _DOUBTS:
                         return
+
+    def _try_guess(self, model: Model) -> None:
+        self._try_out(self.inputs.sample(model), _GUESS_STEPS)
 
     def _follow(self, path: Path) -> None:
         """What the first kernel needs so as to have no error is assumed. What the second needs must be proved."""

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import attrs
 
 from jitir.errors import UsageError
-from jitir.interp.check import CHECK_STEPS, check, is_dealt_out
+from jitir.interp.check import CheckResult, check, is_dealt_out
 from jitir.interp.interface import takes_any_launch
 from jitir.interp.renaming import with_matching_names
 from jitir.interp.samples import Sample, named_inputs, overlappable
@@ -18,7 +18,6 @@ from jitir.ir.kernel import Kernel, Module, as_module
 SECONDS = 60.0
 _MAX_SECONDS = 1_000_000
 _SAMPLES, _SAMPLE_STEPS = 3, 100_000
-_DOUBTS = 8  # Counterexamples that the interpreter may turn down before the search ends.
 _UNCONFIRMED = (
     "the solver sees a difference that the interpreter does not confirm; "
     "it may rest on the values of floats, on arrays that overlap, on what a call leaves in a buffer, "
@@ -48,6 +47,15 @@ class Proof:
         return f"{self.verdict.value}: {self.reason}"
 
 
+class _Refuted(Exception):
+    """Ends the search, with the `Proof` that the kernels differ."""
+
+
+def _require_no_difference(result: CheckResult) -> None:
+    if result.difference and not result.outlasted:
+        raise _Refuted(Proof(Verdict.REFUTED, result.difference, result.sample))
+
+
 def require_z3() -> None:
     if find_spec("z3") is None:
         raise UsageError("proofs need z3; in jitir's folder, run: pip install -e '.[prove]'")
@@ -62,35 +70,38 @@ def prove(
     Two modules are proved kernel by kernel, and must have the same host.
     """
     require_z3()
-    from jitir.prover.lockstep import Comparison
-    from jitir.prover.paths import GaveUp, Solver
-
     if not 0 < seconds <= _MAX_SECONDS:
         raise UsageError(f"the time for a proof must be more than 0 and at most {_MAX_SECONDS} s, got {seconds:g}")
     if after is before:
         return Proof(Verdict.PROVED, "the kernel is unchanged")
     if isinstance(before, Module) or isinstance(after, Module):
         return _prove_modules(as_module(before), as_module(after), seconds, samples)
+    try:
+        return _prove_kernels(before, after, seconds, samples)
+    except _Refuted as refuted:
+        proof: Proof = refuted.args[0]
+        return proof
+
+
+def _prove_kernels(before: Kernel, after: Kernel, seconds: float, samples: int) -> Proof:
+    from jitir.prover.lockstep import Comparison  # These two need z3.
+    from jitir.prover.paths import GaveUp, Solver
+
+    def try_out(sample: Sample, steps: int) -> None:
+        _require_no_difference(check(before, after, inputs=[sample, *_overlapping(before, sample)], max_steps=steps))
+
     solver = Solver(seconds)
     sampled = check(before, after, count=samples, max_steps=_SAMPLE_STEPS, seconds=seconds / 4)
-    if sampled.difference and not sampled.outlasted:
-        return Proof(Verdict.REFUTED, sampled.difference, sampled.sample)
+    _require_no_difference(sampled)
     if is_dealt_out(before, after):
         return Proof(Verdict.UNKNOWN, "the second kernel deals the work to a grid, and a proof covers one thread")
-    comparison, doubts = Comparison(*with_matching_names(before, after), solver), 0
+    comparison = Comparison(*with_matching_names(before, after), solver, try_out)
     comparison.any_input_runs = sampled.compared > 0
     try:
-        for sample, is_guess in comparison.counterexamples():
-            steps = _SAMPLE_STEPS if is_guess else CHECK_STEPS
-            confirmed = check(before, after, inputs=[sample, *_overlapping(before, sample)], max_steps=steps)
-            if confirmed.difference and not confirmed.outlasted:
-                return Proof(Verdict.REFUTED, confirmed.difference, confirmed.sample)
-            doubts += not is_guess
-            if doubts == _DOUBTS:
-                break
+        comparison.run()
     except GaveUp as error:
         return Proof(Verdict.UNKNOWN, f"{error}, on path {comparison.paths}")
-    if doubts:
+    if comparison.doubts:
         return Proof(Verdict.UNKNOWN, _UNCONFIRMED)
     if not comparison.any_input_runs:
         return Proof(Verdict.UNKNOWN, "the first kernel has an error on every input")
