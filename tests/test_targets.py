@@ -11,7 +11,7 @@ from jitir.ir.stmt import For
 from jitir.ir.walk import statements
 from jitir.passes import Context, optimize
 from jitir.testing import assert_equivalent, kernels
-from jitir.tools.bench.targets import Code
+from jitir.tools.bench.listings import Code
 
 
 def example(name, **options):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import functools
 import shlex
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from jitir.ir.dots import group_size
 from jitir.ir.kernel import Kernel
 from jitir.ir.types import Type
 from jitir.passes import lower_contracts
-from jitir.tools.bench.backends import fastest
+from jitir.tools.bench.examples import in_turns
 
 ROWS, COLUMNS, DEPTH = 4, 16, 32  # Each of ROWS accumulators takes a 1 by DEPTH times DEPTH by COLUMNS contraction.
 TARGET = 2.0
@@ -65,7 +66,9 @@ def _report(left: Type, right: Type, size: int, rounds: int, options: Sequence[s
     compiled = [jitir.compile(each, "c", options) for each in (kernel, lower_contracts(kernel))]
     calls = [functools.partial(each, a, b, c) for each, c in zip(compiled, outputs)]
     floats = np.random.default_rng(0).random((3, size, size), np.float32)
-    plain, lowered, blas = fastest([*calls, functools.partial(np.matmul, *floats)], rounds)
+    plain, lowered, blas = map(
+        min, in_turns([*calls, functools.partial(np.matmul, *floats)], rounds, time.perf_counter)
+    )
     if not all(np.array_equal(c, exact) for c in outputs):
         raise SystemExit(f"the {left} x {right} product is wrong")
     missing = [macro for macro in native_macros(left) if macro not in compiler_defines(options)]

@@ -5,12 +5,10 @@ from __future__ import annotations
 import math
 import os
 import re
-import runpy
 import statistics
-import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,8 +19,9 @@ import attrs
 from jitir.backends.runtime.cuda import compile_cubin
 from jitir.backends.runtime.passing import optional_module
 from jitir.backends.source import emit
-from jitir.errors import UsageError
+from jitir.tools.bench.examples import example
 from jitir.tools.bench.jobs import Comparison
+from jitir.tools.bench.listings import Code, disassembled
 
 
 @attrs.frozen
@@ -74,40 +73,25 @@ class Binary(NamedTuple):
     spills: int  # Instructions that touch the stack.
 
 
-def disassembled(cubin: bytes) -> str:
-    tools = Path(optional_module("triton", "triton").__file__).parent / "backends/nvidia/bin"
-    with tempfile.NamedTemporaryFile() as file:
-        file.write(cubin)
-        file.flush()
-        return subprocess.run([tools / "nvdisasm", "-c", file.name], check=True, capture_output=True, text=True).stdout
-
-
-def counted(listing: str, case: Case) -> Binary:
+def counted(cubin: bytes, case: Case) -> Binary:
     """Code outside loops counts once, whatever its branches skip. Of the loops, only the one with most work runs."""
-    code, labels = list[str](), dict[str, int]()
-    for label, instruction in re.findall(r"^(\.L\w+):|/\*[0-9a-f]{4,}\*/\s+(.*?);", listing, re.M):
-        if label:
-            labels[label] = len(code)
-        else:
-            code.append(instruction)
-    code = code[: max(at for at, each in enumerate(code) if "EXIT" in each) + 1]
-    jumps = [
-        (labels[match[1]], at + 1) for at, each in enumerate(code) if (match := re.search(r"BRA.*\((\S+)\)", each))
-    ]
-    loops = [range(start, end) for start, end in jumps if start < end]
-    markers = [bool(case.marker) and case.marker in each for each in code]
-    once = [at for at in range(len(code)) if not any(at in loop for loop in loops)]
+    code = Code(disassembled(cubin), "ptxas")
+    lines = code.lines[: max(at for at, line in enumerate(code.lines) if "EXIT" in line) + 1]
+
+    def markers(part: Iterable[int]) -> int:
+        return sum(case.marker in lines[at] for at in part)
+
+    once = [at for at in range(len(lines)) if not any(at in loop for loop in code.loops)]
     total: float = len(once)
     if case.work:
-        main = max(loops, key=lambda loop: sum(markers[at] for at in loop))
-        total += len(main) * (case.work - sum(markers[at] for at in once)) / sum(markers[at] for at in main)
-    registers = max(map(int, re.findall(r"\bR(\d+)", " ".join(code)))) + 1
-    return Binary(total, registers, sum(bool(re.search(r"\b(STL|LDL)", each)) for each in code))
+        main = max((loop for loop in code.loops if loop.stop <= len(lines)), key=markers)
+        total += len(main) * (case.work - markers(once)) / markers(main)
+    return Binary(total, max(map(int, re.findall(r"\bR(\d+)", " ".join(lines)))) + 1, code.spills)
 
 
 def with_jitir(examples: Path, name: str) -> bytes:
-    kernel = runpy.run_path(str(examples / f"{name}.py"))[name](**CASES[name].options)
-    return compile_cubin(emit(kernel, "cuda", exact=False), "sm_90", ["--no-cache"])[0]
+    source = emit(example(examples, name, **CASES[name].options), "cuda", exact=False)
+    return compile_cubin(source, "sm_90", ["--no-cache"])[0]
 
 
 def with_triton(name: str, stages: int) -> bytes:
@@ -135,19 +119,11 @@ def _timed(repeats: int, build: Any, *args: Any) -> tuple[bytes, float]:
 
 def beside_triton(examples: Path, repeats: int) -> Iterator[Comparison]:
     """Triton's count is the better of no pipelining and its default of three stages. Its time is the default's."""
-    optional_module("triton", "triton")
-    if not (examples / "softmax.py").exists():
-        raise UsageError(f"jitir's examples are not in {examples}: run it in jitir's folder, or give --examples")
     counts, times = [], []
     for name, case in CASES.items():
-        (cubin, seconds), (theirs, their_seconds) = (
-            _timed(repeats, with_jitir, examples, name),
-            _timed(repeats, with_triton, name, 3),
-        )
-        own, peer = (
-            counted(disassembled(cubin), case),
-            min(counted(disassembled(each), case) for each in (theirs, with_triton(name, 1))),
-        )
+        theirs, their_seconds = _timed(repeats, with_triton, name, 3)
+        cubin, seconds = _timed(repeats, with_jitir, examples, name)
+        own, peer = counted(cubin, case), min(counted(theirs, case), counted(with_triton(name, 1), case))
         counts.append((own.instructions / case.outputs, peer.instructions / case.outputs))
         times.append((seconds, their_seconds))
         yield Comparison(name, None, "triton", "instructions/output", *counts[-1], 1 / 1.25)
