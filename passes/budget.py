@@ -5,8 +5,6 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
-from typing import Any
 
 import attrs
 
@@ -14,10 +12,10 @@ from jitir.analysis.outline import Outline
 from jitir.analysis.registers import pressure, scopes
 from jitir.errors import Location
 from jitir.ir.expr import Expr
-from jitir.passes.base import Context
+from jitir.passes.base import Context, Remark
 
 
-@attrs.define(eq=False, slots=False)
+@attrs.define(eq=False)
 class Candidate:
     """Something that would save instructions by holding `size` bytes from statement `start` to statement `end`.
 
@@ -34,15 +32,11 @@ class Candidate:
     loc: Location | None = None
     detail: str = ""  # For the remark if it is taken.
     required: bool = False  # It is taken whether it fits or not.
-    changes: Mapping[int, int] = attrs.Factory(dict)  # Bytes that it adds or frees at single statements.
-
-    @cached_property
-    def _changes(self) -> tuple[list[int], list[int]]:
-        return list(self.changes), list(self.changes.values())
+    changes: Mapping[int, int] | None = None  # Bytes that it adds or frees at single statements.
 
     def remark(self, context: Context, done: bool, reason: str = "") -> None:
-        details: dict[str, Any] = {"saves": self.saves, "holds": self.size, "loc": self.loc, "value": self.value}
-        context.remark(self.action, self.name, done, reason=reason or self.detail, **details)
+        details = self.saves, self.size, reason or self.detail, self.loc, self.value
+        context.remarks.append(Remark(context.running, self.action, self.name, done, *details))
         if done:
             context.grant(self.name)
         elif self.name not in context.forbids:
@@ -126,8 +120,7 @@ class Budget:
         if candidate:
             self._free[candidate.start : candidate.end + 1] -= sign * candidate.size
             if candidate.changes:
-                where, sizes = candidate._changes
-                self._free[where] -= sizes if sign > 0 else [-size for size in sizes]
+                self._free[list(candidate.changes)] -= [sign * size for size in candidate.changes.values()]
 
     def _shortage(self, candidate: Candidate) -> str:
         if self._is_over:

@@ -70,4 +70,4 @@ class _Inliner(Mutator):
 def rebound(before: Measured, limit: int, context: Context, hoist: bool = False) -> Measured:
     inliner = _Inliner(before.outline)
     inlined = inliner.mutate(before.kernel)
-    return place_lets(Outline(inlined, before.outline), limit, context, inlined=inliner.lets, hoist=hoist).result
+    return place_lets(before.outline.rewritten(inlined), limit, context, inlined=inliner.lets, hoist=hoist).result

@@ -13,7 +13,6 @@ operands of those that it refuses get their turn. A refused node is recomputed w
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from itertools import pairwise
 from typing import Any
 
 import attrs
@@ -156,7 +155,7 @@ class _Chooser:
         for node in reversed(self.order):
             if not node.children:
                 continue
-            use = uses[node]
+            use = uses.pop(node)
             if self._might_pay(node, use) and node not in refused and (binding := self._binding(node, use, allowed)):
                 found[node] = binding
                 use = _Uses(use.runs - binding.saved_runs, binding.before, binding.before)
@@ -185,40 +184,42 @@ class _Chooser:
         return may_leave or node in self.inlined or bool(self.context.pins)
 
     def _binding(self, node: Expr, use: _Uses, allowed: set[Expr] | None) -> _Binding | None:
-        context, outline = self.context, self.outline
+        context, outline, let = self.context, self.outline, self.inlined.get(node)
         is_allowed = (allowed is None or node in allowed) and (not self.allows or self.allows(node))
         if not (is_allowed or use.essential) or not outline.can_bind(node):
             return None
         if not (blocks := outline.possible_blocks(node, use.first, use.last)):
             return None
-        block = self._cheapest(blocks) if self.hoist or node in self.inlined else blocks[0]
+        block = self._cheapest(blocks) if self.hoist or let else blocks[0]
         saved_runs = use.runs - block.weight
-        copies = use.copies + node.type.is_bool * (self.costs.prices.mask_in_let * use.runs + block.runs)
-        pays = saved_runs > 0 and saved_runs * self._cost(node) > copies
-        is_deep = node.depth % SHALLOW == 0 and saved_runs >= 0 and not copies and is_computed(node)
-        pinned = bool(context.pins) and self._names.of(node) in context.pins
-        kept = not self.hoist and node in self.inlined and saved_runs >= 0
-        if not (pays or is_deep or kept or use.essential or pinned):
+        copies = use.copies + (self.costs.prices.mask_in_let * use.runs + block.runs if node.type.is_bool else 0)
+        saves = saved_runs * self._cost(node) - copies
+        if not (saved_runs > 0 < saves or use.essential or self._is_wanted_anyway(node, saved_runs, copies)):
             return None
         last, name = use.last.within(block), self._names.of(node)
         before = self._nesting.opening(use.first.within(block), last, outline.definitions.of(node))
-        action, saves = "share" if block is blocks[0] else "hoist", saved_runs * self._cost(node) - copies
-        candidate = Candidate(action, name, saves, value_bytes(node), before.at, last.end, node, use.first.stmt.loc)
+        action, stmt = "share" if block is blocks[0] else "hoist", use.first.stmt
+        candidate = Candidate(action, name, saves, value_bytes(node), before.at, last.end, node, stmt.loc)
         candidate.required = use.essential
         if name not in context.forbids:
-            let = self.inlined.get(node)
-            return _Binding(candidate, before, saved_runs, copies, let if let and let.tags else use.first.stmt)
+            return _Binding(candidate, before, saved_runs, copies, let if let and let.tags else stmt)
         if name not in self._forbidden:
             self._forbidden.add(name)
             candidate.remark(context, False, "forbidden")
         return None
 
+    def _is_wanted_anyway(self, node: Expr, saved_runs: float, copies: float) -> bool:
+        """A let that saves nothing may break up a deep expression, be one of the input's, or be pinned."""
+        is_deep = node.depth % SHALLOW == 0 and not copies and is_computed(node)
+        if saved_runs >= 0 and (is_deep or (not self.hoist and node in self.inlined)):
+            return True
+        return bool(self.context.pins) and self._names.of(node) in self.context.pins
+
     def _cheapest(self, blocks: list[Block]) -> Block:
-        best = blocks[0]
-        for inner, block in pairwise(blocks):
-            is_group = inner.owner is not None and isinstance(inner.owner.stmt, StmtGroup)
-            if block.runs < best.runs or (self.leave_groups and is_group and best is inner):
-                best = block
+        best = inner = blocks[0]
+        for block in blocks[1:]:
+            leaves = self.leave_groups and best is inner and inner.owner and isinstance(inner.owner.stmt, StmtGroup)
+            best, inner = block if leaves or block.runs < best.runs else best, block
         return best
 
     def _cost(self, node: Any) -> float:
@@ -245,7 +246,7 @@ class _Binder(ScopedMutator):
         self._users = {place for place, _ in chooser.roots} if bindings else set()
         for node, binding in reversed(bindings.items()):  # Operands first.
             value, candidate = self.mutate(node), binding.candidate
-            let = Let(Var(candidate.name, node.type), value, **binding.origin.origin)
+            let = Let(Var(candidate.name, node.type), value, loc=binding.origin.loc, tags=binding.origin.tags)
             candidate.saves = binding.saved_runs * chooser.costs.expr(value) - binding.copies
             self.insert_before(binding.before, let)
             self.replace(node, let.var)

@@ -15,7 +15,7 @@ import attrs
 from jitir.errors import IRTypeError
 from jitir.ir import ops
 from jitir.ir.floats import bits_to_float, float_to_bits
-from jitir.ir.intern import TABLE, draft_of, frozen, publish
+from jitir.ir.intern import TABLE, Table, draft_of, frozen, publish
 from jitir.ir.intrinsics import function_named
 from jitir.ir.ops import Op
 from jitir.ir.pickling import flatten, unflatten
@@ -337,6 +337,8 @@ class Binary(Expr):
     b: Expr
 
     def __new__(cls, op: Op, a: Expr, b: Expr) -> Binary:
+        if not isinstance(op, Op):
+            raise IRTypeError(f"expected an operator such as Op.ADD, got {op!r}")
         return binary(op, a, b)
 
     @property
@@ -355,8 +357,8 @@ class Binary(Expr):
 
 def binary(op: Op, a: Expr, b: Expr) -> Binary:
     """`Binary(op, a, b)` without the call of a class. The commonest node, so `_known` and `_draft` are spelled out."""
-    key = (op, a, b)
-    entry = TABLE.get(key)
+    table, children = _BINARIES[op], (a, b)
+    entry = table.get(children)
     if entry is not None and (node := entry()) is not None:
         return node  # type: ignore[no-any-return]
     try:
@@ -368,12 +370,13 @@ def binary(op: Op, a: Expr, b: Expr) -> Binary:
     node.a = a
     node.b = b
     node.type = type_
-    node.children = (a, b)
+    node.children = children
     node.depth = (a.depth if a.depth > b.depth else b.depth) + 1
     node.summary = a.summary | b.summary | flags
-    return publish(Binary, key, node)
+    return publish(Binary, children, node, table)
 
 
+_BINARIES: dict[Op, Table] = {op: {} for op in Op}  # With a table for each operator, a node's children are its key.
 _PLAIN_SIGNATURES: dict[tuple[Op, Type, Type], tuple[Type, int]] = {}
 
 

@@ -10,17 +10,19 @@ _Node = TypeVar("_Node")
 
 
 class Entry(weakref.ref[Any]):
-    __slots__ = ("key",)
+    __slots__ = ("key", "table")
     key: tuple[Any, ...]
+    table: Table
 
 
-TABLE: dict[tuple[Any, ...], Entry] = {}
+Table = dict[tuple[Any, ...], Entry]
+TABLE: Table = {}
 
 
-def forget(entry: Entry, table: Any = TABLE, remove: Any = _remove_dead_weakref) -> None:
+def forget(entry: Entry, remove: Any = _remove_dead_weakref) -> None:
     # Atomic, so it cannot drop a live node that another thread has just put under this key.
-    # The defaults keep both names bound while the interpreter shuts down.
-    remove(table, entry.key)
+    # The default keeps the name bound while the interpreter shuts down.
+    remove(entry.table, entry.key)
 
 
 def frozen(cls: type[_Node], draft: Any) -> _Node:
@@ -28,12 +30,12 @@ def frozen(cls: type[_Node], draft: Any) -> _Node:
     return draft  # type: ignore[no-any-return]
 
 
-def publish(cls: type[_Node], key: tuple[Any, ...], node: Any) -> _Node:
+def publish(cls: type[_Node], key: tuple[Any, ...], node: Any, table: Table = TABLE) -> _Node:
     """Freeze a draft and enter it. Returns it, or the equal node that another thread entered first."""
     node.__class__ = cls
     entry = Entry(node, forget)
-    entry.key = key
-    while (found := TABLE.setdefault(key, entry)) is not entry:
+    entry.key, entry.table = key, table
+    while (found := table.setdefault(key, entry)) is not entry:
         if (winner := found()) is not None:
             return winner  # type: ignore[no-any-return]
         forget(found)

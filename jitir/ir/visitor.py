@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NoReturn, Self, TypeVar, overload
 
 import attrs
 
-from jitir.ir.expr import EXPR_CLASSES, Binary, Expr
+from jitir.ir.expr import EXPR_CLASSES, Binary, Expr, binary
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.stmt import STMT_CLASSES, Seq, Stmt, unknown_node
 from jitir.limits import SHALLOW
@@ -171,7 +171,10 @@ class Mutator(_Walker):
             memo, old_a, old_b = self._memo, node.a, node.b
             a = memo[old_a] if old_a in memo else self.mutate(old_a)
             b = memo[old_b] if old_b in memo else self.mutate(old_b)
-            return node if a is old_a and b is old_b else node.with_children((a, b))
+            if a is old_a and b is old_b:
+                return node
+            new = binary(node.op, a, b)
+            return new if new.type is node.type else node.with_children((a, b))
         if isinstance(node, Expr):
             if not node.children:
                 return node

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from jitir.ir.expr import LOADS, Expr
-from jitir.ir.order import postorder
+from jitir.ir.order import settle_operands
+from jitir.limits import SHALLOW
 
 VOLATILE = 1 << 30  # The level of a load, which may change at any statement.
 
@@ -17,18 +18,23 @@ class Levels:
     def __init__(self, lowest: int = 0, loads: int | None = VOLATILE) -> None:
         self._known: dict[Expr, int] = {}
         self._lowest, self._of_loads = lowest, lowest if loads is None else loads
+        self._raising = 0 if loads is None else LOADS  # An expression with none of these bits has the lowest level.
 
     def define(self, symbol: Expr, level: int) -> None:
         """Call it before asking about anything that contains the symbol."""
         self._known[symbol] = level
+        self._raising |= symbol.summary
 
     def of(self, expr: Expr) -> int:
         known = self._known
-        if expr not in known:
-            for node in postorder((expr,), known):
-                level = self._of_loads if node.summary & LOADS else self._lowest
-                for child in node.children:
-                    if known[child] > level:
-                        level = known[child]
-                known[node] = level
-        return known[expr]
+        if expr in known:
+            return known[expr]
+        level = self._of_loads if expr.summary & LOADS else self._lowest
+        if expr.summary & self._raising:
+            if expr.depth > SHALLOW:
+                settle_operands(expr, known, self.of)
+            for child in expr.children:
+                if (own := known[child] if child in known else self.of(child)) > level:
+                    level = own
+        known[expr] = level
+        return level
