@@ -25,7 +25,7 @@ from jitir.ir.kernel import Kernel
 from jitir.ir.order import postorder
 from jitir.ir.stmt import For, If, Let, Seq, Stmt
 from jitir.ir.walk import let_value
-from jitir.passes.base import Context, Pass, legal
+from jitir.passes.base import Context, Pass
 from jitir.plugins import user_code
 from jitir.rules.deciding import Decider
 from jitir.rules.matching import Matcher
@@ -79,13 +79,7 @@ def assuming_guard(algebra: Algebra, block: Block) -> AbstractContextManager[Non
 def _applied(rules: tuple[Rule, ...], kernel: Kernel, context: Context) -> Kernel:
     before, draft = context.measure(kernel), context.draft()
     rewritten = _Rewriter(before.outline, rules, draft).run()
-    if rewritten.body is kernel.body:
-        return kernel
-    result = legal(Measured(rewritten))
-    if result.excess(before.limit):
-        context.remark("rewrite", kernel.name, False, reason=f"needs {result.peak} B, the limit is {before.limit} B")
-        return kernel
-    return context.accept(result, draft)
+    return kernel if rewritten.body is kernel.body else context.keep_if_fits(before, Measured(rewritten), draft)
 
 
 class _Rewriter(ScopedMutator):

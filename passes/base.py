@@ -92,39 +92,46 @@ class Context:
         self._measured = result
         return result.kernel
 
-    def keep_if_better(self, before: Measured, attempts: Iterable[Attempt]) -> Kernel:
-        """The promise of every optimising pass: the cheapest attempt that fits, or else the input.
-
-        Attempts are compared in the forms that the target compiles. That rarely makes one cheaper, so an attempt
-        that has lost already is not legalised.
-        """
-
-        def rank(attempt: Attempt) -> tuple[int, float]:
-            return -len(attempt[1].granted), attempt[0].overhead
-
-        best, peaks = None, []
-        for result, draft in sorted(attempts, key=rank):
-            if best and rank(best) <= rank((result, draft)):
-                break
-            result = legal(result)
-            if result.excess(before.limit):
-                peaks.append(result.peak)
-            elif not best or rank((result, draft)) < rank(best):
-                best = result, draft
-        if best:
-            result, draft = best
-            is_leaner = result.overhead == before.overhead and result.peak < before.peak
-            if result.overhead < before.overhead or is_leaner or draft.granted:
-                return self.accept(result, draft)
-            self.remarks += [remark for remark in draft.remarks if not remark.done]
-            self.remark("rewrite", before.kernel.name, False, reason="found nothing cheaper")
-        elif peaks:
-            reason = f"needs {min(peaks)} B, the limit is {before.limit} B"
+    def keep_if_fits(self, before: Measured, result: Measured, draft: Context) -> Kernel:
+        """The promise of a pass that may cost instructions: its result if that keeps the budget, or else the input."""
+        if (result := legal(result)).excess(before.limit):
+            reason = f"needs {result.peak} B, the limit is {before.limit} B"
             self.remark("rewrite", before.kernel.name, False, reason=reason)
+            return before.kernel
+        return self.accept(result, draft)
+
+    def keep_if_better(self, before: Measured, attempts: Iterable[Attempt]) -> Kernel:
+        """The promise of every optimising pass: the cheapest attempt that fits, or else the input."""
+        result, draft = best_attempt(attempts, before.limit)
+        if result.excess(before.limit):
+            return self.keep_if_fits(before, result, draft)
+        is_leaner = result.overhead == before.overhead and result.peak < before.peak
+        if result.overhead < before.overhead or is_leaner or draft.granted:
+            return self.accept(result, draft)
+        self.remarks += [remark for remark in draft.remarks if not remark.done]
+        self.remark("rewrite", before.kernel.name, False, reason="found nothing cheaper")
         return before.kernel
 
 
 Attempt = tuple[Measured, Context]
+
+
+def best_attempt(attempts: Iterable[Attempt], limit: int) -> Attempt:
+    """The one that is least over the limit, then obeys the most pins, and then is the cheapest.
+
+    They are compared in the forms that the target compiles. That rarely makes one better, so an attempt that has
+    lost already is not legalised.
+    """
+
+    def rank(attempt: Attempt) -> tuple[int, int, float]:
+        return attempt[0].excess(limit), -len(attempt[1].granted), attempt[0].overhead
+
+    (first, draft), *others = sorted(attempts, key=rank)
+    best = legal(first), draft
+    for result, draft in others:
+        if rank((result, draft)) < rank(best):
+            best = min(best, (legal(result), draft), key=rank)
+    return best
 
 
 def legal(result: Measured) -> Measured:

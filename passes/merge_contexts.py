@@ -29,15 +29,12 @@ def merge_contexts(kernel: Kernel, context: Context) -> Kernel:
     result = kernel.with_body(_Merger(Resolver.of_kernel(kernel, Ranges.of_kernel(kernel)), draft).block(kernel.body))
     if not draft.remarks:
         draft.remark("merge the contexts of", kernel.name, False, reason="none begins inside a branch or loop")
-    before, after = context.measure(kernel), Measured(result)
     try:
-        require_nesting(after.outline)
-        if after.peak > before.limit:
-            raise Declined(f"needs {after.peak} B, the limit is {before.limit} B")
+        require_nesting((after := Measured(result)).outline)
     except Declined as refusal:
         context.remark("merge the contexts of", kernel.name, False, reason=str(refusal))
         return kernel
-    return context.accept(after, draft)
+    return context.keep_if_fits(context.measure(kernel), after, draft)
 
 
 def _is_mark(stmt: Stmt) -> bool:

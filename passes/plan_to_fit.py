@@ -10,13 +10,12 @@ Unlike `plan` it may raise the overhead, but only to lower the peak of a kernel 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from math import inf
 
 from jitir.analysis.measure import Measured
 from jitir.analysis.registers import rounded_up
 from jitir.ir.kernel import Kernel
-from jitir.passes.base import Attempt, Context, define_pass, legal
+from jitir.passes.base import Attempt, Context, best_attempt, define_pass
 from jitir.passes.collector import collector_paused
 from jitir.passes.plan import attempts_within, plan
 from jitir.passes.rematerialize import is_affordable, recomputed, remark_if_over
@@ -89,7 +88,8 @@ class _Search:
 
     def _plan(self, source: Measured, limit: int, earlier: Context) -> Attempt:
         if (source, limit) not in self._plans:
-            result, draft = _best(attempts_within(source, limit, self._context, self._max_size, self._partition), limit)
+            attempts = attempts_within(source, limit, self._context, self._max_size, self._partition)
+            result, draft = best_attempt(attempts, limit)
             self._plans[source, limit] = result, earlier.draft(earlier, draft)
         return self._plans[source, limit]
 
@@ -104,19 +104,3 @@ class _Search:
         is_better = rank(attempt) < rank(self._best) or (rank(attempt) == rank(self._best) and new.peak < old.peak)
         if is_better and is_affordable(new, self._before) and (not self._excess(new) or new.peak <= self._before.peak):
             self._best = attempt
-
-
-def _best(attempts: Iterable[Attempt], limit: int) -> Attempt:
-    """In the forms that the target compiles. An attempt that has lost already is not legalised."""
-
-    def rank(attempt: Attempt) -> tuple[int, int, float]:
-        return attempt[0].excess(limit), -len(attempt[1].granted), attempt[0].overhead
-
-    best = None
-    for result, draft in sorted(attempts, key=rank):
-        if best and rank(best) <= rank((result, draft)):
-            break
-        attempt = legal(result), draft
-        best = min(best or attempt, attempt, key=rank)
-    assert best
-    return best

@@ -22,7 +22,7 @@ from jitir.ir.expr import LOADS, Expr, Load, Space, Var, buffer_of, offset_of
 from jitir.ir.kernel import Kernel
 from jitir.ir.order import postorder
 from jitir.ir.stmt import Loop, Send, Stmt, Store, While
-from jitir.passes.base import Context, define_pass, legal
+from jitir.passes.base import Context, define_pass
 from jitir.passes.budget import Budget, Candidate
 from jitir.text.names import FreshNames
 
@@ -40,11 +40,7 @@ def reuse_loads(kernel: Kernel, context: Context) -> Kernel:
     budget.explain()
     if not taken and not found.copies:
         return context.accept(before, draft)
-    result = legal(Measured(_Reuser(before.outline, taken, found.copies).run()))
-    if result.excess(before.limit):
-        context.remark("reuse loads in", kernel.name, False, reason=f"needs {result.peak} B of {before.limit} B")
-        return kernel
-    return context.accept(result, draft)
+    return context.keep_if_fits(before, Measured(_Reuser(before.outline, taken, found.copies).run()), draft)
 
 
 @attrs.define(eq=False)

@@ -13,7 +13,6 @@ from jitir.ir.expr import Binary, Imm, binary, cast
 from jitir.ir.kernel import Kernel
 from jitir.ir.make import mad
 from jitir.ir.ops import Op
-from jitir.ir.order import postorder
 from jitir.ir.walk import Substituter
 from jitir.machine.costs import is_short
 from jitir.passes.base import Context, define_pass
@@ -27,7 +26,7 @@ def share_divisions(kernel: Kernel, context: Context) -> Kernel:
 
 
 def with_divisions_shared(outline: Outline) -> Kernel:
-    nodes = postorder(expr for place in outline.places for expr in place.exprs if expr.depth > 1)
+    nodes = outline.nodes()
     used, rewriter, can_fuse = set(nodes), Substituter(), "mad" not in outline.kernel.target.lacks
     for node in nodes:
         if not isinstance(node, Binary) or node.op is not Op.MOD or not isinstance(divisor := node.b, Imm):

@@ -7,12 +7,11 @@ from typing import Any
 from zlib import crc32
 
 from jitir.analysis.outline import Outline
-from jitir.ir.expr import GRID_VARS, Binary, Cast, Expr, Imm, Var
+from jitir.ir.expr import Binary, Cast, Expr, Imm, Var
 from jitir.ir.ops import Op, is_pack
 from jitir.ir.order import settle_operands
 from jitir.ir.stmt import Let
 from jitir.limits import SHALLOW
-from jitir.text.names import FreshNames
 
 _NAMES = 10_000
 _MIX, _PRIME = 1_000_003, (1 << 29) - 3
@@ -26,9 +25,7 @@ class ValueNames:
         self._given = given
         self._names: dict[Expr, str] = {}
         self._digests: dict[Expr, int] = {}
-        taken: list[Any] = [*GRID_VARS, *(param.symbol for param in outline.kernel.params)]
-        taken += [place.stmt.binds for place in outline.places]
-        self._fresh = FreshNames([symbol.name for symbol in taken if symbol is not None])
+        self._fresh = outline.fresh_names()
 
     def of(self, node: Expr) -> str:
         if node not in self._names:

@@ -7,7 +7,7 @@ that may wrap is an atom. `rings` has sympy collect, multiply out and factor the
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import zip_longest
 from math import gcd
 from typing import Any, NamedTuple
@@ -309,19 +309,23 @@ class Polynomials:
         level = self.level(counter)
         if a.poly.level < level:
             return a
-        kept, slope = [], self.constant(0)
-        for monomial, coefficient in a.poly.terms:
-            others = [atom for atom in monomial.atoms if atom is not counter]
-            if monomial.level < level:
-                kept.append((monomial, coefficient))
-            elif len(others) + 1 != len(monomial.atoms) or any(self.level(atom) >= level for atom in others):
+        for monomial, _ in a.poly.terms:
+            if monomial.level >= level and [atom for atom in monomial.atoms if self.level(atom) >= level] != [counter]:
                 return None
-            elif others:
-                slope = self.add(slope, Sum(self.of_terms([(self.monomial(tuple(others)), coefficient)])))
-            else:
-                slope = slope.shifted(coefficient)
-        moved = self.multiply(slope, value)
-        return None if moved is None else self.add(Sum(self.of_terms(kept, a.poly.ramp), a.const), moved)
+        return self.replaced(a, {counter: value})
+
+    def replaced(self, a: Sum, replacements: Mapping[Expr, Sum]) -> Sum | None:
+        """Put sums in place of atoms. None if the result would be too large."""
+        kept = [term for term in a.poly.terms if replacements.keys().isdisjoint(term[0].atoms)]
+        total = Sum(self.of_terms(kept, a.poly.ramp), a.const)
+        for monomial, coefficient in (term for term in a.poly.terms if term not in kept):
+            product: Sum | None = self.constant(coefficient)
+            for atom in monomial.atoms:
+                product = product and self.multiply(product, replacements.get(atom) or self.atom(atom))
+            if product is None:
+                return None
+            total = self.add(total, product)
+        return total
 
     def outer_part(self, poly: Poly, level: int) -> Poly:
         """The terms that do not change at `level` or deeper."""

@@ -30,11 +30,11 @@ class Resolver:
 
     def __init__(self, ranges: ValueRanges, definitions: Mapping[Expr, Stmt | Param]) -> None:
         self.ranges, self.definitions = ranges, definitions
-        self._algebra = Algebra(ranges, CostModel(DEFAULT_TARGET), share=False)
+        self.algebra = Algebra(ranges, CostModel(DEFAULT_TARGET), share=False)
         self._extents: dict[Expr, Sum] = {}
-        self._algebra.read = self._extents.get
+        self.algebra.read = self._extents.get
         self._settled: set[Expr] = set()
-        self.polys = self._algebra.polys
+        self.polys = self.algebra.polys
         for var in GRID_VARS:
             self.polys.define(var, 1, anchored=False)
 
@@ -47,7 +47,7 @@ class Resolver:
     def value(self, expr: Expr) -> Sum | None:
         """The true value of an integer, or None if it reads memory: two loads are never equal."""
         wrapping = self.wrapping(expr)
-        return wrapping and self._algebra.exact(wrapping, expr.type)
+        return wrapping and self.algebra.exact(wrapping, expr.type)
 
     def wrapping(self, expr: Expr) -> Sum | None:
         """A sum that equals an integer once it has wrapped to its type, or None if that reads memory."""
@@ -61,7 +61,7 @@ class Resolver:
         return value is not None and value == self.value(b)
 
     def written(self, value: Sum, type_: Type) -> Expr:
-        return self._algebra.write(value, type_)
+        return self.algebra.write(value, type_)
 
     def resolved(self, expr: Expr) -> Expr:
         """The same integer, simplified and without the lets that can be seen through."""
@@ -69,7 +69,7 @@ class Resolver:
         return expr if value is None else self.written(value, expr.type)
 
     def _lifted(self, expr: Expr) -> Any:
-        value = self._algebra.lift(expr)
+        value = self.algebra.lift(expr)
         return self.polys.atom(value) if isinstance(value, Expr) and value.type.is_int else value
 
     def _settle(self, root: Expr) -> None:
@@ -90,7 +90,7 @@ class Resolver:
             if isinstance(definition, Stmt):
                 self.polys.define(node, max(map(self.polys.level, operands), default=0), anchored=True)
             if meaning is not None and not isinstance(value := self._lifted(meaning), Expr):
-                (self._algebra.known if isinstance(node, Var) else self._extents)[node] = value
+                (self.algebra.known if isinstance(node, Var) else self._extents)[node] = value
 
     def _meaning(self, node: Expr) -> Expr | None:
         """What a let or an extent stands for, unless that reads memory."""

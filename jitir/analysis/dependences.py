@@ -16,7 +16,7 @@ from typing import NamedTuple
 from jitir.algebra.polynomials import Sum
 from jitir.algebra.resolver import Resolver
 from jitir.analysis.effects import Access, Effects, effects, may_alias
-from jitir.analysis.extremes import Limits, atoms_of, last_step, lower_bound, substituted
+from jitir.analysis.extremes import Limits, atoms_of, last_step, lower_bound
 from jitir.analysis.outline import Outline, Place
 from jitir.analysis.tiling import parallel_loop
 from jitir.ir.atomics import ATOMICS
@@ -317,7 +317,7 @@ class _AccessPair(_Pair):
             narrowed[own.atom] = _unknown(self._resolver, values)
             last = own.hi if trips.hi >= self._farthest[at] and trips.lo < trips.hi else polys.constant(values.hi)
             tighter[own.atom] = Limits(own.atom, polys.constant(values.lo), last)
-        values, modulus = (substituted(polys, gap, narrowed) or gap).range, self._modulus
+        values, modulus = (polys.replaced(gap, narrowed) or gap).range, self._modulus
         if modulus and (values.lo <= hi - modulus or values.hi >= lo + modulus):
             return lo + (values.lo - lo) % gcd(values.step, modulus) <= hi
         if values.clipped(lo, hi) is None:
@@ -377,7 +377,7 @@ class _Run:
                 self._own[atom] = _unknown(self._resolver, self._polys.atom(atom).range)
         polys = self._polys
         lanes = _unknown(self._resolver, Sum(polys.of_terms((), value.poly.ramp), value.const).range)
-        scalar = substituted(polys, Sum(polys.of_terms(value.poly.terms)), self._own)
+        scalar = polys.replaced(Sum(polys.of_terms(value.poly.terms)), self._own)
         return scalar and polys.add(scalar, lanes)
 
     def steps(self, loop: For) -> _Steps | None:

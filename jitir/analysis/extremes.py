@@ -1,8 +1,8 @@
-"""Puts sums in place of atoms, and bounds a sum by the limits of the counters in it."""
+"""Bounds a sum by the limits of the counters in it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from math import gcd
 from typing import NamedTuple
 
@@ -22,28 +22,12 @@ def atoms_of(value: Sum) -> list[Expr]:
     return list(dict.fromkeys(atom for monomial, _ in value.poly.terms for atom in monomial.atoms))
 
 
-def substituted(polys: Polynomials, value: Sum, replacements: Mapping[Expr, Sum]) -> Sum | None:
-    """None if the result would be too large."""
-    kept = [term for term in value.poly.terms if replacements.keys().isdisjoint(term[0].atoms)]
-    if len(kept) == len(value.poly.terms):
-        return value
-    total = Sum(polys.of_terms(kept, value.poly.ramp), value.const)
-    for monomial, coefficient in (term for term in value.poly.terms if term not in kept):
-        product: Sum | None = polys.constant(coefficient)
-        for atom in monomial.atoms:
-            product = product and polys.multiply(product, replacements.get(atom) or polys.atom(atom))
-        if product is None:
-            return None
-        total = polys.add(total, product)
-    return total
-
-
 def slope_of(polys: Polynomials, value: Sum, atom: Expr) -> Sum | None:
     """What the atom is multiplied by. None if the sum is not linear in it."""
     terms = [term for term in value.poly.terms if atom in term[0].atoms]
     if any(monomial.atoms.count(atom) > 1 for monomial, _ in terms):
         return None
-    return substituted(polys, Sum(polys.of_terms(terms)), {atom: polys.constant(1)})
+    return polys.replaced(Sum(polys.of_terms(terms)), {atom: polys.constant(1)})
 
 
 def last_step(length: Sum, step: int) -> Sum:
@@ -65,5 +49,5 @@ def lower_bound(polys: Polynomials, value: Sum, limits: Iterable[Limits]) -> Sum
             continue
         slope = slope_of(polys, value, atom)
         end = slope and (lo if slope.range.lo >= 0 or lo == hi else hi if slope.range.hi <= 0 else None)
-        value = (end and substituted(polys, value, {atom: end})) or value
+        value = (end and polys.replaced(value, {atom: end})) or value
     return value

@@ -10,7 +10,6 @@ from jitir.analysis.effects import Access, operation_effects
 from jitir.analysis.outline import Block, Outline, Place
 from jitir.analysis.registers import Scope, pressure
 from jitir.ir.expr import Buffer, Expr, Imm, Load, Space, span
-from jitir.ir.order import postorder
 from jitir.ir.stmt import Alloc, Let, Loop, Send, Store, While
 from jitir.ir.types import ptr
 from jitir.limits import SHALLOW
@@ -71,7 +70,7 @@ class _Liveness:
     def __init__(self, outline: Outline, symbols: set[Expr]) -> None:
         self._symbols = symbols
         self._deep: dict[Expr, _Bytes] = {}  # So that statements do not each walk the whole of a deep operand.
-        for node in postorder(expr for place in outline.places for expr in place.exprs):
+        for node in outline.nodes():
             if node.depth % SHALLOW == 0:
                 self._deep[node] = self._read_by([node])
         self._accesses = list(map(self._accessed, outline.places))

@@ -8,12 +8,13 @@ import attrs
 
 from jitir.algebra.canonical import Algebra
 from jitir.analysis.ranges import Ranges
-from jitir.ir.expr import GRID_VARS, LOADS, Expr
+from jitir.ir.expr import GRID_VARS, LOADS, Expr, Symbol
 from jitir.ir.kernel import Kernel
 from jitir.ir.order import postorder
 from jitir.ir.stmt import STMT_CLASSES, For, If, Let, Loop, Seq, Stmt, StmtGroup, While, unknown_node
 from jitir.ir.types import ptr
 from jitir.machine.costs import CostModel
+from jitir.text.names import FreshNames
 from jitir.values.data import DataFlow
 from jitir.values.levels import Levels
 
@@ -118,6 +119,15 @@ class Outline:
             if isinstance(stmt := place.stmt, For | Let):
                 found.define(stmt.var, place.at if isinstance(stmt, For) else found.of(stmt.value))
         return found
+
+    def nodes(self) -> list[Expr]:
+        """Each distinct expression of the kernel, operands first."""
+        return postorder(expr for place in self.places for expr in place.exprs)
+
+    def fresh_names(self) -> FreshNames:
+        """A new source of names that no symbol here has."""
+        symbols = [*GRID_VARS, *(param.symbol for param in self.kernel.params), *(p.stmt.binds for p in self.places)]
+        return FreshNames([symbol.name for symbol in symbols if isinstance(symbol, Symbol)])
 
     def algebra(self, **style: bool) -> Algebra:
         """A new `Algebra` that knows the loop level of each symbol here."""

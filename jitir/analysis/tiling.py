@@ -5,20 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, TypeGuard
 
+from jitir.algebra.bounds import Bounds
+from jitir.algebra.conditions import ALWAYS
 from jitir.algebra.polynomials import Sum
 from jitir.algebra.resolver import Resolver, sizes_of
 from jitir.errors import UsageError
-from jitir.ir.expr import LOADS, Binary, Buffer, Dim, Expr, Operand, as_expr, cast
+from jitir.ir.expr import LOADS, Buffer, Dim, Expr, Operand, as_expr, cast
 from jitir.ir.kernel import Kernel
 from jitir.ir.make import div_up, group_count, group_id, maximum
-from jitir.ir.ops import Op
 from jitir.ir.order import postorder
 from jitir.ir.stmt import For, Let, Stmt, StmtGroup, View
 from jitir.ir.types import s64
-from jitir.values.intervals import Range, quotient, spaced
-from jitir.values.ranges import rounds_down_everywhere
-
-_DEEPEST = 5  # Levels of minimums and quotients that a loop's bound is searched to.
+from jitir.values.intervals import Range
 
 
 class TiledLoop(NamedTuple):
@@ -102,31 +100,11 @@ def bound_distance(loop: For, resolver: Resolver) -> Range | None:
         return None
     outer = resolver.definitions.get(init.poly.atom) if init.poly.atom is not None and not init.const else None
     tiled = _tiled(outer, resolver) if isinstance(outer, For) else None
-    polys, stop = resolver.polys, tiled and resolver.value(tiled.stop)
-    return _range(polys.subtract(bound, init), resolver, stop and polys.subtract(stop, init))  # No tile is empty.
-
-
-def _range(value: Sum, resolver: Resolver, positive: Sum | None, depth: int = _DEEPEST) -> Range:
-    """Looks into a minimum or maximum, whose operands may cancel other terms, and into a quotient."""
-    polys = resolver.polys
-    for monomial, coefficient in value.poly.terms if depth else ():
-        atom, *others = monomial.atoms
-        if others or not isinstance(atom, Binary) or not atom.type.is_int:
-            continue
-        a, b = (resolver.value(cast(atom.type, side)) for side in atom.children)
-        rest = polys.subtract(value, polys.scale(polys.atom(atom), coefficient))
-        if a and b and atom.op in (Op.MIN, Op.MAX):
-            sums = (polys.add(rest, polys.scale(side, coefficient)) for side in (a, b))
-            first, second = (_range(each, resolver, positive, depth - 1) for each in sums)
-            pick = min if (atom.op is Op.MIN) == (coefficient > 0) else max
-            return spaced(pick(first.lo, second.lo), pick(first.hi, second.hi))
-        if a and b and atom.op is Op.DIV and b.is_const and b.const > 0 and rounds_down_everywhere(a.range, b.range):
-            if coefficient == 1:
-                dividend = polys.add(a, polys.scale(rest, b.const))
-                return quotient(_range(dividend, resolver, positive, depth - 1), b.range)
-            if coefficient == -b.const:  # What is left of `a` after whole steps of `b`.
-                return _range(polys.subtract(rest, a), resolver, positive, depth - 1).plus(spaced(0, b.const - 1))
-    return (value == positive and value.range.clipped(1, value.range.hi)) or value.range
+    algebra, stop = resolver.algebra, tiled and resolver.value(tiled.stop)
+    distance, bounds = algebra.polys.subtract(bound, init), Bounds(algebra)
+    no_tile_is_empty = algebra.conditions.within(algebra.polys.subtract(stop, init), 1, None) if stop else ALWAYS
+    with algebra.assuming(no_tile_is_empty):
+        return distance.range.clipped(bounds.lowest(distance), bounds.highest(distance))
 
 
 def untiled_shape(view: Buffer, kernel: Kernel) -> tuple[Expr, ...]:

@@ -8,6 +8,7 @@ from jitir.ir.expr import Buffer, Header
 from jitir.ir.kernel import Kernel
 from jitir.ir.message import SMALLEST_HEADER
 from jitir.ir.stmt import Alloc, Send, Seq, Stmt, Store
+from jitir.ir.visitor import Mutator
 from jitir.ir.walk import statements
 
 
@@ -17,17 +18,12 @@ def with_stored_header(send: Send, header: Header) -> list[Stmt]:
     return [Alloc(buffer, **origin), *stores, attrs.evolve(send, address=buffer)]
 
 
-def _stored(stmt: Stmt) -> list[Stmt]:
-    if isinstance(stmt, Send) and isinstance(stmt.address, Header):
-        return with_stored_header(stmt, stmt.address)
-    return [stmt.with_blocks([_block(body) for body in stmt.blocks])]
-
-
-def _block(body: Seq) -> Seq:
-    return Seq(new for stmt in body.stmts for new in _stored(stmt))
+class _Storer(Mutator):
+    def visit_send(self, send: Send) -> Stmt:
+        return Seq(with_stored_header(send, send.address)) if isinstance(send.address, Header) else send
 
 
 def with_stored_headers(kernel: Kernel) -> Kernel:
     if any(isinstance(stmt, Send) and isinstance(stmt.address, Header) for stmt in statements(kernel)):
-        return kernel.with_body(_block(kernel.body))
+        return _Storer().mutate(kernel)
     return kernel

@@ -126,8 +126,7 @@ class HeaderPlan:
                 size, last = 2 * max(self._own.values(), default=0), len(self.outline.places) - 1
                 layout = layout._replace(recycles=budget.take(Candidate("recycle", "headers", 0, size, 0, last)))
             self._outlive(layout, budget)
-        symbols = [place.stmt.binds for place in self.outline.places] + [p.symbol for p in self.outline.kernel.params]
-        fresh = FreshNames(symbol.name for symbol in symbols if symbol is not None)
+        fresh = self.outline.fresh_names()
         return HeaderWriter(self.outline, self.algebra, self.requests, layout, fresh, self._nesting, self.carry).run()
 
     def _pair(self, layout: Layout, budget: Budget, context: Context) -> None:

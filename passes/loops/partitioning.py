@@ -23,7 +23,7 @@ from jitir.algebra.polynomials import Sum
 from jitir.algebra.resolver import Resolver
 from jitir.analysis.dependences import loops_around
 from jitir.analysis.effects import operation_effects
-from jitir.analysis.extremes import Limits, atoms_of, last_step, lower_bound, slope_of, substituted
+from jitir.analysis.extremes import Limits, atoms_of, last_step, lower_bound, slope_of
 from jitir.analysis.measure import Measured
 from jitir.analysis.outline import Block, Outline, Place
 from jitir.analysis.tiling import parallel_loop
@@ -302,7 +302,7 @@ class _Finder:
         if loop.var in atoms_of(value) and not is_window:
             if not (slope and slope.is_const and init and bound and step and step.is_const and step.const > 0):
                 raise Declined("it does not change by a constant on each trip")
-            first, change = substituted(polys, value, {loop.var: init}) or value, slope.const * step.const
+            first, change = polys.replaced(value, {loop.var: init}) or value, slope.const * step.const
             reach = first.range.shifted(abs(change)).scaled(step.const).joined(init.range).joined(first.range)
         atoms = atoms_of(first)
         if any(self._level(atom) > place.block.level or atom.type.lanes > 1 for atom in atoms):
