@@ -157,3 +157,27 @@ def test_a_header_is_only_the_address_of_a_send():
     with pytest.raises(JitirError, match="header only as its address") as raised:
         lines("param A.ptr|alloc r[64]|load.owordx4(A, r, r, (nil), @header[h](u64(A)))")
     assert raised.value.loc
+
+
+@pytest.mark.parametrize("compare", COMPARES)
+@pytest.mark.parametrize(("read", "written"), [(0, 1), (1, 0), (3, 0), (0, 16)])
+def test_buffers_may_overlap_in_part(read, written, compare):
+    load, store = f"x.s32 = A.s32({read})", f"B.s32({written}) = 77"
+    first, second = lines(f"{TWO}{load}|{store}|use(x)"), lines(f"{TWO}{store}|{load}|use(x)")
+    outcome = j.check(first, second, compare=compare)
+    assert outcome.sample["A"] + 4 * read == outcome.sample["B"] + 4 * written
+    assert j.check(first, second, compare=compare, inputs=[outcome.sample]).difference == outcome.difference
+
+
+def test_restrict_buffers_never_overlap_in_a_sample_or_a_counterexample():
+    head, load, store = TWO.replace("]", "] restrict"), "x.s32 = A.s32(0)", "B.s32(0) = 77"
+    first, second = lines(f"{head}{load}|{store}|use(x)"), lines(f"{head}{store}|{load}|use(x)")
+    assert j.check(first, second)
+    pytest.importorskip("z3")
+    assert prove(first, second).verdict.value == "unknown"
+
+
+@pytest.mark.parametrize("compare", COMPARES)
+def test_an_unused_buffer_may_be_dropped(compare):
+    body = "param B.ptr|B.s32(1) = B.s32(0)|barrier()|use(B.s32(2))"
+    assert j.check(lines(f"param A.ptr|{body}"), lines(body), compare=compare)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import time
 from collections.abc import Iterable, Iterator
@@ -10,31 +11,32 @@ import attrs
 
 from jitir.analysis.groups import group_vars
 from jitir.errors import RunError, StepLimitError, UsageError
-from jitir.interp.arguments import written_params
+from jitir.interp.buffer_names import with_distinct_slm, with_matching_names
 from jitir.interp.contents import edge_bits
-from jitir.interp.event_names import with_distinct_slm
 from jitir.interp.interface import launch_difference, parameter_difference
 from jitir.interp.outputs import WholeProgram, outcome_difference
 from jitir.interp.program import Program
-from jitir.interp.renaming import with_matching_names
 from jitir.interp.samples import (
     CONTENTS,
     Sample,
+    buffer_params,
     fill_of,
     loaded_types,
     named_inputs,
+    overlapped,
     realised,
     samples,
     validated,
     with_implied_sizes,
+    written_buffers,
 )
-from jitir.interp.traces import Run, difference
-from jitir.ir.expr import GRID_VARS, ONE, Buffer, Space, Symbol
+from jitir.interp.traces import Run, RunForResults, Subject, difference
+from jitir.ir.expr import GRID_VARS, LOADS, ONE, Buffer, Load, Space, Symbol
 from jitir.ir.floats import bits_to_float
 from jitir.ir.intrinsics import intrinsic_named
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.order import postorder
-from jitir.ir.stmt import Call
+from jitir.ir.stmt import Call, Send, Store
 from jitir.ir.walk import statements
 
 SAMPLES = 12
@@ -42,6 +44,7 @@ CHECK_STEPS = 1_000_000
 EQUIVALENCES = ("events", "results")
 _STEPS_AFTER_A_CUT = 20_000  # For each sample once the steps are used up, so that a long loop costs little.
 _SPARE_STEPS = 0.005  # The share of the steps that short runs may spend on further contents of memory.
+_DISTANCES = (1, -1, 2, -2, 3, -3, 4, -4, 8, -8, 16, -16)  # In elements, between buffers that overlap in part.
 
 
 @attrs.define
@@ -136,23 +139,34 @@ def _slm_sizes(kernel: Kernel) -> list[int]:
     return sorted(node.size for node in named if isinstance(node, Buffer) and node.space is Space.SLM and node.size)
 
 
+def _accesses_arrays(kernel: Kernel) -> bool:
+    """Whether it loads or stores elements of global memory. A call, or one of oneDNN's sends, takes a whole buffer."""
+    stmts = list(statements(kernel))
+    nodes = [*stmts, *postorder(expr for stmt in stmts for expr in stmt.exprs if expr.summary & LOADS)]
+    if any(isinstance(node, Load | Store) and node.buffer.space is Space.GLOBAL for node in nodes):
+        return True
+    return any(isinstance(stmt, Send) and stmt.message.type for stmt in stmts)
+
+
 class _Comparison:
     def __init__(self, before: Kernel, after: Kernel, compare: str, max_steps: int, fixed: Sample) -> None:
-        self.programs = [Program(with_distinct_slm(kernel), one_nan=True) for kernel in (before, after)]
-        names, other_names = named_inputs(before), named_inputs(after)
+        names, other_names, buffers = named_inputs(before), named_inputs(after), buffer_params(before)
         self.names = names | {name: s for name, s in other_names.items() if s in GRID_VARS and name not in names}
-        self.other_names, self.compare, self.max_steps = other_names, compare, max_steps
-        self.elements = {name: symbol.elem for name, symbol in names.items() if isinstance(symbol, Buffer)}
+        # The other threads run the same kernel, so results cannot depend on a store that it does not have.
+        written = written_buffers(before) if compare == "results" else set(buffers)
+        self.first, self.second = (
+            Subject(Program(with_distinct_slm(kernel), one_nan=True), its_names, buffers, written)
+            for kernel, its_names in ((before, self.names), (after, other_names))
+        )
+        self.run = RunForResults if compare == "results" else Run
+        self.before, self.compare, self.max_steps = before, compare, max_steps
         self.limit, self.spent = max_steps, 0
         self.fixed = with_implied_sizes(before, fixed) if fixed else {}
-        # The other threads run the same kernel, so results cannot depend on a store that it does not have.
-        written = {param.symbol for param, is_written in zip(before.params, written_params(before)) if is_written}
-        self.unwritten = {name for name, symbol in names.items() if compare == "results" and symbol not in written}
 
     def over(self, seed: int, count: int, inputs: list[Sample] | None, deadline: float) -> CheckResult:
-        first, result = self.programs[0], CheckResult(compares=self.compare)
+        first, result = self.first.program, CheckResult(compares=self.compare)
         given = None if inputs is None else [validated(first.kernel, s | self.fixed, self.names) for s in inputs]
-        finished: list[Sample] = []
+        finished: list[tuple[Sample, int]] = []  # With the steps that each took.
         for drawn in samples(first, count, seed, self.names, self.fixed) if given is None else given:
             if time.monotonic() > deadline:
                 break
@@ -166,41 +180,44 @@ class _Comparison:
                 return result.differing(found, sample, self.names)
             result.truncated += old.is_cut_short
             result.compared += not old.is_cut_short
-            finished += [sample] * (not old.is_cut_short and given is None)
-        for sample in self._with_every_edge(finished):
+            finished += [(sample, old.steps)] * (not old.is_cut_short and given is None)
+        for sample in self._variants(finished) if finished else ():
+            if time.monotonic() > deadline:
+                break
             if not (old := self._first(sample)).error and (found := self._second(sample, old, result)):
                 return result.differing(found, sample, self.names)
         return result
 
+    def _variants(self, finished: list[tuple[Sample, int]]) -> Iterator[Sample]:
+        """Those with overlapping buffers one element apart, either way, and others for as long as they cost little."""
+        longest, _ = max(finished, key=lambda each: each[1])
+        distances = _DISTANCES if _accesses_arrays(self.before) else ()
+        yield from overlapped(self.before, longest, distances[:2])
+        edges = self._with_every_edge([sample for sample, _ in finished[-2:]])
+        for sample in itertools.chain(edges, overlapped(self.before, longest, distances[2:])):
+            if self.spent > self.max_steps * _SPARE_STEPS:
+                return
+            yield sample
+
     def _with_every_edge(self, finished: list[Sample]) -> Iterator[Sample]:
         """A few samples do not give each special value to a float input, or to a kernel that reads little memory."""
-        floats = [(name, var.type.elem) for name, var in self.names.items() if var.type.is_float and finished]
-        for name, elem in floats:
-            for bits in () if name in self.fixed else edge_bits(elem):
-                if self.spent <= self.max_steps * _SPARE_STEPS:
-                    yield finished[-1] | {name: bits_to_float(bits, elem)}
-        for type_ in loaded_types(self.programs[0].kernel) if finished else ():
-            for sample in finished[-2:]:
-                for turn in range(len(edge_bits(type_))):
-                    if self.spent > self.max_steps * _SPARE_STEPS:
-                        return
-                    yield sample | {CONTENTS: f"edges {type_} {turn}"}
-
-    def _run(self, which: int, sample: Sample, steps: int, crowded: bool) -> Run:
-        names = self.other_names if which else self.names
-        results = self.compare == "results"
-        return Run(self.programs[which], sample, names, self.elements, steps, crowded, results, self.unwritten)
+        for name, var in self.names.items():
+            for bits in edge_bits(var.type.elem) if var.type.is_float and name not in self.fixed else ():
+                yield finished[-1] | {name: bits_to_float(bits, var.type.elem)}
+        for type_, sample in itertools.product(loaded_types(self.before), finished):
+            for turn in range(len(edge_bits(type_))):
+                yield sample | {CONTENTS: f"edges {type_} {turn}"}
 
     def _first(self, sample: Sample) -> Run:
-        run = self._run(0, sample, self.limit, crowded=True)
+        run = self.run(self.first, sample, self.limit, crowded=True)
         if run.failed and run.waited:  # It may rely on what it left in shared memory.
-            run = self._run(0, sample, self.limit, crowded=False)
+            run = self.run(self.first, sample, self.limit, crowded=False)
         self.spent += run.steps
         return run
 
     def _second(self, sample: Sample, old: Run, result: CheckResult) -> str | None:
         # A rewrite may run more statements than its input, so the second kernel gets more room.
-        new = self._run(1, sample, self.limit if old.error else self.max_steps + 8 * old.steps, old.crowded)
+        new = self.run(self.second, sample, self.limit if old.error else self.max_steps + 8 * old.steps, old.crowded)
         if old.error or self.spent > self.max_steps:
             self.limit = min(self.max_steps, _STEPS_AFTER_A_CUT)
         found = difference(old, new)
@@ -209,13 +226,13 @@ class _Comparison:
         return found or self._other_grid(sample)
 
     def _other_grid(self, sample: Sample) -> str | None:
-        first, second = self.programs
+        first, second = self.first.program, self.second.program
         if not second.kernel.grid or first.kernel.grid == second.kernel.grid:
             return None
         try:
             old, new = (
                 [int(program.evaluate(extent, realised(program, sample, names))) for extent in program.kernel.grid]
-                for program, names in zip(self.programs, (self.names, self.other_names))
+                for program, names, *_ in (self.first, self.second)
             )
         except RunError as error:
             return f"a grid cannot be computed: {error}"

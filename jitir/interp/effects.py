@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import attrs
 import numpy as np
 
-from jitir.interp.event_names import event_name
-from jitir.interp.memory import Offsets, Pointer
+from jitir.interp.buffer_names import event_name
+from jitir.interp.memory import Offsets
 from jitir.interp.operators import Value, conversion, dtype_of, lanes_of, operation
-from jitir.interp.slots import Slots
+from jitir.interp.slots import Slots, plain_offsets
 from jitir.interp.thread import Thread
 from jitir.ir.atomics import ATOMICS, atomic_operation
-from jitir.ir.expr import Expr, Imm, Space, buffer_of, offset_of
+from jitir.ir.expr import Expr, Imm, Load, Space, buffer_of, offset_of
 from jitir.ir.intrinsics import intrinsic_named
 from jitir.ir.stmt import Call, Send, Stmt, Store
 from jitir.ir.types import Type, ptr, type_of
@@ -25,6 +24,7 @@ Action = Callable[[Thread, list[Any]], Iterable[Stmt] | None]
 Compiled = tuple[Iterable[Expr], Action]  # With the expressions that must be evaluated first.
 
 _ALL, _NONE = None, False
+_SEEDS_PER_EVENT = 1 << 8
 
 
 def _enabled(mask: Value) -> Any:
@@ -39,11 +39,6 @@ def _plain(value: Value, lanes: int) -> Any:
     """A value as Python objects that are equal exactly when its lanes are. All NaNs are equal."""
     items = lanes_of(value, lanes).tolist()
     return tuple(map(float.hex, items) if value.dtype.kind == "f" else items)
-
-
-def noise_seed(event: int, buffer: int | str) -> int:
-    """For what an event leaves in one of its buffers. If two got the same noise, they could be mixed up unseen."""
-    return 1 + zlib.crc32(f"{event} {buffer}".encode())
 
 
 def _is_fixed(pointer: Expr) -> bool:
@@ -97,10 +92,13 @@ class _Operands:
             details += (f"in the context {thread.context}",)
         contents = [values[slot].memory.fingerprint() for slot in self.read]
         head = self._head_at_run_time(values) if self.pointers else self.head
-        number = thread.record(self.stmt, (head, details, contents))
-        if not modelled:
-            for place, memory in enumerate(dict.fromkeys([values[slot].memory for slot in self.written])):
-                memory.scramble(noise_seed(number, place))
+        seed = thread.record(self.stmt, (head, details, contents)) * _SEEDS_PER_EVENT
+        written = self.written
+        if self.pointers:  # Two of them may be views of one memory.
+            written = list({values[slot].memory: slot for slot in written}.values())
+        for slot in () if modelled else written:
+            seed += 1  # If two buffers got the same noise, they could be mixed up unseen.
+            values[slot].memory.scramble(seed)
 
 
 def compile_call(stmt: Call, slots: Slots) -> Compiled:
@@ -128,6 +126,11 @@ def compile_store(stmt: Store, slots: Slots) -> Compiled:
     type_, stride, convert = stmt.type, stmt.stride, conversion(stmt.value.type, stmt.type)
     visible, zero = stmt.buffer.space is not Space.REGISTER, dtype_of(stmt.type)(0)
 
+    plain = None if masks or visible else plain_offsets(Load(type_, stmt.buffer, stmt.offset, stride))
+
+    def run_plain(thread: Thread, values: list[Any]) -> None:
+        values[buffer].memory.write(plain, convert(values[value]) if convert else values[value])
+
     def run(thread: Thread, values: list[Any]) -> None:
         stored, enabled = convert(values[value]) if convert else values[value], _ALL
         if masks and stmt.fill:
@@ -141,7 +144,7 @@ def compile_store(stmt: Store, slots: Slots) -> Compiled:
             head = f"store to {event_name(pointer.memory.name, stmt.buffer.space)}"
             _trace(thread, stmt, head, type_, offsets, stored, enabled)
 
-    return stmt.exprs, run
+    return stmt.exprs, run_plain if plain else run
 
 
 def _trace(thread: Thread, stmt: Stmt, head: str, type_: Type, offsets: Offsets, data: Value, enabled: Any) -> None:
@@ -186,13 +189,11 @@ def compile_send(stmt: Send, slots: Slots) -> Compiled:
 def _address_reader(stmt: Send) -> Callable[[Any], list[int]]:
     if stmt.header is None:
         return lambda offsets: lanes_of(offsets, stmt.address.type.lanes).tolist()
-    type_, skip = stmt.header_type, stmt.message.address_at
-
-    def read(pointer: Pointer) -> list[int]:
-        value = pointer.load(type_, pointer.region(type_, skip))
-        return value.tolist() if value.ndim else [int(value)]
-
-    return read
+    type_, skip, start = stmt.header_type, stmt.message.address_at, offset_of(stmt.header)
+    if not skip and (offsets := plain_offsets(Load(type_, buffer_of(stmt.header), start))):
+        dtype = dtype_of(type_)
+        return lambda pointer: pointer.memory.read(dtype, offsets).tolist()
+    return lambda pointer: lanes_of(pointer.load(type_, pointer.region(type_, skip)), 1).tolist()
 
 
 def _own_send(stmt: Send, type_: Type, slots: Slots) -> Action:

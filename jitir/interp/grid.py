@@ -16,7 +16,7 @@ from jitir.interp.arguments import Grid
 from jitir.interp.memory import Memory, PrivateMemory, regions
 from jitir.interp.program import Program
 from jitir.interp.thread import Event, Thread
-from jitir.interp.watch import Clock, Fresh, History, Shared
+from jitir.interp.watch import Clock, History, Watched
 from jitir.ir.expr import Buffer, Expr, Space, grid_var
 from jitir.ir.stmt import Stmt
 from jitir.limits import MAX_STEPS
@@ -35,7 +35,7 @@ class CheckedThread(Thread):
     """A thread that may not read an alloc before it has written it."""
 
     def allocate(self, buffer: Buffer) -> Memory:
-        return Fresh(super().allocate(buffer), bytearray(buffer.size))
+        return Watched(super().allocate(buffer), None, marks=bytearray(buffer.size))
 
 
 @attrs.define
@@ -51,7 +51,7 @@ class _Group:
     clock: Clock
     size: int
     allowance: Allowance | None
-    slm: dict[Buffer, tuple[Memory, bytearray]] = attrs.Factory(dict)
+    slm: dict[Buffer, tuple[Memory, History | None, bytearray]] = attrs.Factory(dict)
 
 
 class _GroupThread(CheckedThread):
@@ -73,9 +73,10 @@ class _GroupThread(CheckedThread):
         # An alloc in a loop takes the same bytes on each trip, so trips can race, but starts unwritten.
         if buffer not in group.slm:
             history = History(group.clock, buffer.size) if group.size > 1 else None
-            group.slm[buffer] = Shared(PrivateMemory(buffer.name, buffer.size), history), bytearray(buffer.size)
+            group.slm[buffer] = PrivateMemory(buffer.name, buffer.size), history, bytearray(buffer.size)
         self._allocs[buffer] += 1
-        return Fresh(*group.slm[buffer], mark=1 + self._allocs[buffer] % 255)
+        memory, history, marks = group.slm[buffer]
+        return Watched(memory, history, marks=marks, mark=1 + self._allocs[buffer] % 255)
 
 
 def run_grid(
@@ -91,7 +92,7 @@ def run_grid(
             history = History(clock, region.end - region.start) if size * prod(grid) > 1 else None
             for at in region.members:
                 memory = args[at].memory
-                args[at] = attrs.evolve(args[at], memory=Shared(memory, history, memory.address - region.start))
+                args[at] = attrs.evolve(args[at], memory=Watched(memory, history, memory.address - region.start))
     inputs = dict(zip((param.symbol for param in kernel.params), args)) | _grid_inputs("group_count", grid)
     events: list[Event] = []
     with np.errstate(all="ignore"):

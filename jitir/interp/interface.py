@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from jitir.analysis.ranges import Ranges
-from jitir.interp.samples import named_inputs, overlappable
-from jitir.ir.expr import GRID_VARS, Buffer, Symbol
+from jitir.interp.samples import buffer_params, named_inputs
+from jitir.ir.expr import Buffer, Symbol
 from jitir.ir.kernel import Kernel
 
 
@@ -21,12 +21,11 @@ def launch_difference(before: Kernel, after: Kernel) -> str | None:
 
 def parameter_difference(before: Kernel, after: Kernel, by_position: bool = False) -> str | None:
     """Parameters are matched by name. Their shapes and strides depend on the inputs, and are not compared here."""
-    theirs, old_ranges, new_ranges = named_inputs(before, whole_grid=True), Ranges(before), Ranges(after)
+    theirs, mine = (named_inputs(kernel, whole_grid=True) for kernel in (before, after))
     if by_position:
-        theirs = dict(zip(named_inputs(after), theirs.values()))
-    for name, symbol in named_inputs(after).items():
-        if symbol in GRID_VARS:
-            continue
+        theirs = dict(zip(mine, theirs.values()))
+    old_ranges, new_ranges = Ranges(before), Ranges(after)
+    for name, symbol in zip(mine, (param.symbol for param in after.params)):
         if name not in theirs or theirs[name].type is not symbol.type:
             return f"{name}.{symbol.type} is not an input of the first kernel"
         if _elements(symbol) not in (_elements(theirs[name]), None):
@@ -34,9 +33,9 @@ def parameter_difference(before: Kernel, after: Kernel, by_position: bool = Fals
         old, new = old_ranges.of(theirs[name]), new_ranges.of(symbol)
         if not symbol.type.is_float and not all(map(new.holds, (old.lo, old.lo + old.step, old.hi))):
             return f"the second kernel declares a narrower range or a greater alignment for {name}"
-    were_free = overlappable(before, theirs)
-    kept = {name: symbol for name, symbol in named_inputs(after).items() if name in were_free}
-    if len(kept) > 1 and (promised := sorted(kept.keys() - overlappable(after, kept))):
+    was_restrict = {param.symbol for param in before.params if param.restrict}
+    were_free = {name: param for name, param in buffer_params(after).items() if theirs[name] not in was_restrict}
+    if len(were_free) > 1 and (promised := sorted(name for name, param in were_free.items() if param.restrict)):
         return f"only the second kernel declares {promised[0]} restrict"
     return None
 

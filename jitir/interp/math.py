@@ -1,4 +1,7 @@
-"""The values of the math functions. Those of f32 are computed in f64 and then rounded, and `fast` changes nothing."""
+"""The values of the math functions, and of `bitcast`.
+
+Those of f32 are computed in f64 and then rounded, and `fast` changes nothing.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +11,11 @@ from functools import partial
 
 import numpy as np
 
-from jitir.interp.operators import Value
+from jitir.interp.operators import Value, from_stored, stored_dtype, to_stored
 from jitir.ir.intrinsics import Options, implement
+from jitir.ir.lanes import BITCAST
 from jitir.ir.math import FUNCTIONS
-from jitir.ir.types import Type, f64
+from jitir.ir.types import Type, f64, parse_type
 
 _IN_F64: dict[str, Callable[..., Value]] = {  # numpy has the rest under their own names.
     "rcp": np.reciprocal,
@@ -51,6 +55,12 @@ def _widened(function: Callable[..., Value], values: Sequence[Value], types: Seq
     return function(*(value.astype(np.float64) for value in values))
 
 
+def _bitcast(values: Sequence[Value], types: Sequence[Type], options: Options) -> Value:
+    to = parse_type(str(options[0]))
+    return from_stored(to_stored(values[0], types[0]).view(stored_dtype(to)), to)
+
+
+implement(BITCAST, evaluate=_bitcast)
 for _name, _declared in FUNCTIONS.items():
     implement(
         _declared, evaluate=_fma if _name == "fma" else partial(_widened, _IN_F64.get(_name) or getattr(np, _name))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import ctypes
 import operator
 import zlib
@@ -110,7 +109,7 @@ class PrivateMemory(Memory):
 
     def __init__(self, name: str, size: int, fill: Fill = _TAME) -> None:
         super().__init__(name, np.frombuffer(bytearray(_JUNK * size), np.uint8))
-        self._fill = fill
+        self._fill, self._size_print = fill, size << 40
         self._print: int | None = None
         self._unmade = 0
 
@@ -129,7 +128,7 @@ class PrivateMemory(Memory):
         Memory.write(self, offsets, values)
 
     def scramble(self, seed: int) -> None:
-        self._unmade, self._print = seed, -seed - (len(self.bytes) << 32)
+        self._unmade, self._print = seed, -seed - self._size_print
 
     def fingerprint(self) -> int:
         if self._print is None:
@@ -137,31 +136,34 @@ class PrivateMemory(Memory):
         return self._print
 
 
-@attrs.define
-class _Sparse:
+@attrs.define(eq=False)
+class Contents:
+    """Noise, under the bytes that have been written."""
+
     seed: int
     fill: Fill
     written: dict[int, int] = attrs.Factory(dict)
 
 
 class VirtualMemory(Memory):
-    """Memory of any size, which holds noise until it is written."""
+    """Memory of any size, which holds noise until it is written. It starts `shift` bytes into its `contents`."""
 
-    def __init__(self, name: str, address: int, seed: int, fill: Fill = _TAME) -> None:
+    def __init__(self, name: str, address: int, contents: Contents, shift: int = 0) -> None:
         super().__init__(name, None, address)
-        self._contents = _Sparse(seed, fill)
+        self.contents, self._shift = contents, shift
 
-    def alias(self, name: str) -> VirtualMemory:
-        """The same bytes under another name."""
-        other = copy.copy(self)
-        other.name = name
-        return other
+    def alias(self, name: str, address: int) -> VirtualMemory:
+        """The same bytes, from another address on."""
+        return VirtualMemory(name, address, self.contents, self._shift + address - self.address)
+
+    def _indices(self, offsets: Offsets, width: int) -> Any:
+        return byte_indices(offsets, width).ravel() + self._shift
 
     def _noise(self, indices: Any) -> Any:
-        return noise(indices, self._contents.seed, self._contents.fill)
+        return noise(indices, self.contents.seed, self.contents.fill)
 
     def read(self, dtype: Any, offsets: Offsets) -> Any:
-        indices, written = byte_indices(offsets, dtype(0).itemsize).ravel(), self._contents.written
+        indices, written = self._indices(offsets, dtype(0).itemsize), self.contents.written
         found = self._noise(indices)
         if written:
             found = np.array(list(map(written.get, indices.tolist(), found.tolist())), np.uint8)
@@ -169,24 +171,24 @@ class VirtualMemory(Memory):
 
     def write(self, offsets: Offsets, values: Any) -> None:
         data = lanes_of(values, len(offsets)).tobytes()  # A broadcast comes as one number.
-        self._contents.written.update(zip(byte_indices(offsets, values.itemsize).ravel().tolist(), data))
+        self.contents.written.update(zip(self._indices(offsets, values.itemsize).tolist(), data))
 
     def scramble(self, seed: int) -> None:
-        self._contents.seed += seed
-        self._contents.written = {}
+        self.contents.seed = hash((self.contents.seed, seed))
+        self.contents.written = {}
 
     def changes(self) -> dict[int, int]:
         """The bytes that differ from the noise under them."""
-        written = self._contents.written
+        written = self.contents.written
         was = self._noise(np.fromiter(written, np.int64, len(written))).tolist() if written else []
-        return {at: byte for (at, byte), old in zip(written.items(), was) if byte != old}
+        return {at - self._shift: byte for (at, byte), old in zip(written.items(), was) if byte != old}
 
 
 class LargeAlloc(VirtualMemory):
     """An alloc that a check could not afford to fill each time that it is reached."""
 
     def fingerprint(self) -> int:
-        return hash((self._contents.seed, *sorted(self.changes().items())))
+        return hash((self.contents.seed, *sorted(self.changes().items())))
 
 
 @attrs.define(eq=False)

@@ -2,7 +2,7 @@
 
 A scalar is a numpy scalar. A vector is an array, or a scalar if all of its lanes are equal.
 A float that numpy lacks is held as the f32 of the same value, and a 4-bit integer in 8 bits.
- Run these with numpy's warnings off: integers wrap.
+Run these with numpy's warnings off: integers wrap.
 """
 
 from __future__ import annotations
@@ -185,17 +185,17 @@ def _cast(node: Cast) -> Operation:
     if is_unpack(to, source) and to.lanes > 1:
         bits = dtype_of(source)(1) << np.arange(to.lanes, dtype=dtype_of(source))
         return lambda packed: (packed & bits) != 0
-    return conversion(source, to) or _same
+    return conversion(source, to) or identity
 
 
-def _same(value: Value) -> Value:
+def identity(value: Value) -> Value:
     return value
 
 
 def _shuffle(node: Shuffle) -> Operation:
     if node.is_broadcast:
-        return _same
-    parts = [(conversion(part.type, node.type) or _same, part.type.lanes) for part in node.parts]
+        return identity
+    parts = [(conversion(part.type, node.type) or identity, part.type.lanes) for part in node.parts]
     picked = np.array(node.indices) if len(node.indices) > 1 else node.indices[0]
     if all(lanes == 1 for _, lanes in parts):
         return lambda *values: np.array([convert(v) for (convert, _), v in zip(parts, values)])[picked]
@@ -227,10 +227,10 @@ def operation(node: Expr) -> Operation:
         outer, inner = _binary(whole), _binary(whole.b)
         return lambda a, b, c: outer(a, inner(b, c))
     if isinstance(node, Select):
-        first, second = (conversion(side.type, node.type) or _same for side in (node.a, node.b))
+        first, second = (conversion(side.type, node.type) or identity for side in (node.a, node.b))
         return lambda cond, a, b: _where(cond, first(a), second(b))[()]
     if isinstance(node, Unary):
-        widen = conversion(node.a.type, node.type) or _same
+        widen = conversion(node.a.type, node.type) or identity
         return operator.invert if node.type.is_bool else lambda a: -widen(a)
     assert isinstance(node, Apply)
     return _apply(node)

@@ -68,9 +68,7 @@ class WholeProgram:
 
     def arguments(self, sample: Sample) -> list[Any]:
         """Each buffer gets fresh memory that holds noise."""
-        names = named_inputs(self.head)
-        elements = {name: symbol.elem for name, symbol in names.items() if isinstance(symbol, Buffer)}
-        inputs = realised(self._sampled, sample, names, elements)
+        inputs = realised(self._sampled, sample, named_inputs(self.head))
         symbols = [param.symbol for param in self.head.params]
         made: dict[tuple[int, int], Any] = {}
         return [_backed(each, inputs[each], made) if isinstance(each, Buffer) else inputs[each] for each in symbols]

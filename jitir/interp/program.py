@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitir.errors import JitirError, RunError, VerifyError
-from jitir.interp import bitcasts, dots, math, microkernels, opaque  # noqa: F401 - They give calls their meanings.
+from jitir.interp import dots, math, microkernels, opaque  # noqa: F401 - They give calls their meanings.
 from jitir.interp.effects import Action, Compiled, compile_call, compile_send, compile_store
 from jitir.interp.memory import Pointer, elements_spanned
 from jitir.interp.operators import Value, dtype_of

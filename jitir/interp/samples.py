@@ -7,7 +7,7 @@ import math
 import random
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -17,7 +17,7 @@ from jitir.analysis.ranges import Ranges
 from jitir.errors import UsageError
 from jitir.interp.arguments import array_pointer, declared_extents, scalar_value, written_params
 from jitir.interp.contents import Fill, edge_bits
-from jitir.interp.memory import Pointer, VirtualMemory, elements_spanned
+from jitir.interp.memory import Contents, Pointer, VirtualMemory, elements_spanned
 from jitir.interp.program import Program
 from jitir.ir.expr import GRID_VARS, Apply, Buffer, Expr, Load, Symbol, Var, grid_var
 from jitir.ir.floats import bits_to_float
@@ -41,7 +41,9 @@ CONTENTS = "(contents)"  # The key of the `Fill` for memory.
 _USUAL_FLOATS = (0.1, 2.0**24, -(2.0**24))
 _STYLES = ("tame", "edges", "small", "any")
 _OVERLAPPING = 6  # In one sample of so many, all buffers are one.
+_NEAR = 1 << 16  # Buffers whose addresses are no further apart than this overlap.
 _SMALL = 40
+_MIDDLE = 1 << 47  # An address above all that are drawn.
 _MAX_OPEN_SIZE = 8
 _BYTE_KEY = re.compile(r"(.+)\[(-?[0-9]+)\]")
 
@@ -62,10 +64,30 @@ def named_inputs(kernel: Kernel, whole_grid: bool = False) -> dict[str, Symbol]:
     return {fresh(symbol.name): symbol for symbol in symbols}
 
 
-def overlappable(kernel: Kernel, names: dict[str, Symbol]) -> list[str]:
-    """The buffers that a caller may make one array."""
-    apart = {param.symbol for param in kernel.params if param.restrict}
-    return [name for name, symbol in names.items() if isinstance(symbol, Buffer) and symbol not in apart]
+def buffer_params(kernel: Kernel) -> dict[str, Param]:
+    """Under the names that `named_inputs` gives."""
+    named = zip(named_inputs(kernel, whole_grid=True), kernel.params)
+    return {name: param for name, param in named if isinstance(param.symbol, Buffer)}
+
+
+def written_buffers(kernel: Kernel) -> set[str]:
+    return set(itertools.compress(named_inputs(kernel, whole_grid=True), written_params(kernel)))
+
+
+def overlappable(kernel: Kernel) -> list[str]:
+    """The buffers that a caller may make parts of one array."""
+    return [name for name, param in buffer_params(kernel).items() if not param.restrict]
+
+
+def overlapped(kernel: Kernel, sample: Sample, distances: Iterable[int]) -> Iterator[Sample]:
+    """For each distance, the sample with each buffer that may overlap starting so many elements after the last."""
+    params = buffer_params(kernel)
+    names = [name for name in overlappable(kernel) if not isinstance(sample[name], np.ndarray)]
+    if len(names) > 1:
+        types = [fill_of(sample).type, *(buffer.elem for buffer in kernel.buffers if buffer.elem)]
+        unit = math.lcm(*(params[name].align for name in names), *(type_.size for type_ in types))
+        for distance in distances:
+            yield sample | {name: (_MIDDLE // unit + at * distance) * unit for at, name in enumerate(names)}
 
 
 def _integer(values: Range, number: int, rng: random.Random) -> int:
@@ -137,7 +159,7 @@ def samples(
     ranges, names = Ranges(kernel), named_inputs(kernel) if names is None else names
     params = {param.symbol: param for param in kernel.params}
     may_overlap, types = types is None, loaded_types(kernel) if types is None else types
-    buffers = overlappable(kernel, names)
+    buffers = overlappable(kernel)
     for number in range(count):
         sample: Sample = {}
         for name, symbol in names.items():
@@ -189,9 +211,8 @@ def _require_no_other_overlap(kernel: Kernel, sample: Sample, names: dict[str, S
     for one, other in itertools.combinations(arrays, 2):
         if not np.shares_memory(sample[one], sample[other]):
             continue
-        written = {param.symbol for param in itertools.compress(kernel.params, written_params(kernel))}
-        is_allowed = sample[one] is sample[other] and {one, other} <= set(overlappable(kernel, names))
-        if not is_allowed and written & {names[one], names[other]}:
+        is_allowed = sample[one] is sample[other] and {one, other} <= set(overlappable(kernel))
+        if not is_allowed and written_buffers(kernel) & {one, other}:
             raise UsageError(f"{one} and {other} share memory, so they must be one array, and not restrict")
 
 
@@ -227,41 +248,53 @@ def fill_of(sample: Sample) -> Fill:
     return Fill.parse(sample[CONTENTS]) if CONTENTS in sample else Fill()
 
 
-def _copy_of(name: str, buffer: Buffer, sample: Sample, at_address: dict[int, VirtualMemory]) -> Pointer:
-    """The user's array is left as it is. Its copy lies at an address that every run agrees on."""
-    pointer = array_pointer(buffer, sample[name], False)
-    arrays = [sample[other] for other in sorted(sample) if isinstance(sample[other], np.ndarray)]
-    address = (1 + [array is sample[name] for array in arrays].index(True)) << 32  # Below those that are sampled.
-    memory = at_address.setdefault(address, VirtualMemory(name, address, address)).alias(name)
-    memory.write(range(pointer.limit), pointer.memory.bytes)
-    return attrs.evolve(pointer, memory=memory, shape=list(pointer.shape), strides=list(pointer.strides))
+def memories(sample: Sample, params: Mapping[str, Param]) -> dict[str, VirtualMemory]:
+    """Fresh memory for each buffer. Those that lie near each other share their bytes, unless one is `restrict`.
+
+    A user's array is left as it is. Its copy lies at an address that every run agrees on, below those that are drawn.
+    """
+    arrays = [id(sample[name]) for name in sorted(params) if isinstance(sample[name], np.ndarray)]
+    addresses = {
+        name: (1 + arrays.index(id(sample[name]))) << 32 if id(sample[name]) in arrays else sample[name]
+        for name in sorted(params)
+    }
+    found, fill, last = dict[str, VirtualMemory](), fill_of(sample), None
+    for name in sorted(addresses, key=addresses.__getitem__):
+        address, param = addresses[name], params[name]
+        assert isinstance(param.symbol, Buffer)
+        if last and not param.restrict and address - last.address <= _NEAR:
+            memory = last.alias(name, address)
+        else:
+            own_fill = fill._replace(type=param.symbol.elem or fill.type)
+            memory = VirtualMemory(name, address, Contents(address + zlib.crc32(name.encode()), own_fill))
+        if isinstance(sample[name], np.ndarray):
+            data = array_pointer(param.symbol, sample[name], False).memory.bytes
+            memory.write(range(len(data)), data)
+        found[name], last = memory, last if param.restrict else memory
+    for key, value in sample.items():
+        if (match := _BYTE_KEY.fullmatch(key)) and match[1] in found:
+            found[match[1]].write([int(match[2])], np.array([value], np.uint8))
+    return found
 
 
 def realised(
-    program: Program, sample: Sample, names: dict[str, Symbol], elements: Mapping[str, Type | None] | None = None
+    program: Program, sample: Sample, names: dict[str, Symbol], memory: Mapping[str, VirtualMemory] | None = None
 ) -> dict[Expr, Any]:
-    """The inputs of `Program.start`. Each buffer gets fresh memory, bounded if its whole shape is declared.
+    """The inputs of `Program.start`. A buffer is bounded if its whole shape is declared.
 
-    `elements` gives the type that the contents of a buffer are to suit, in place of the sample's own.
+    `memory` is what the buffers point to, by default fresh.
     """
     inputs: dict[Expr, Any] = {}
-    fill, at_address = fill_of(sample), dict[int, VirtualMemory]()
-    for name in sorted(names):  # The first name at an address gives its seed, whatever the order of parameters.
-        symbol, given = names[name], sample[name]
-        if isinstance(given, np.ndarray) and isinstance(symbol, Buffer):
-            inputs[symbol] = _copy_of(name, symbol, sample, at_address)
-        elif isinstance(symbol, Buffer):
-            shape = [sample.get(extent_key("size", name, axis), 1) for axis in range(symbol.rank)]
-            own = fill._replace(type=(elements or {}).get(name) or fill.type)
-            memory = at_address.setdefault(given, VirtualMemory(name, given, given + zlib.crc32(name.encode()), own))
-            memory = memory.alias(name)
-            inputs[symbol] = Pointer(memory, 0, -UNBOUNDED, UNBOUNDED, shape, _strides(sample, name, shape))
-        else:
+    memory = memory or memories(sample, buffer_params(program.kernel))
+    for name, symbol in names.items():
+        given = sample[name]
+        if not isinstance(symbol, Buffer):
             inputs[symbol] = np.int32(given) if symbol in GRID_VARS else scalar_value(Param(symbol), given)
-    for key, value in sample.items():
-        if (match := _BYTE_KEY.fullmatch(key)) and isinstance(names.get(match[1]), Buffer):
-            offset = int(match[2])
-            inputs[names[match[1]]].memory.write(range(offset, offset + 1), np.array([value], np.uint8))
+        elif isinstance(given, np.ndarray):
+            inputs[symbol] = attrs.evolve(array_pointer(symbol, given, False), memory=memory[name])
+        else:
+            shape = [sample.get(extent_key("size", name, axis), 1) for axis in range(symbol.rank)]
+            inputs[symbol] = Pointer(memory[name], 0, -UNBOUNDED, UNBOUNDED, shape, _strides(sample, name, shape))
     for param in program.kernel.params:
         if (param.shape or param.strides) and isinstance(param.symbol, Buffer) and param.symbol.elem:
             pointer, extents = inputs[param.symbol], list(declared_extents(program, param, inputs))

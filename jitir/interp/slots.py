@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jitir.errors import RunError
-from jitir.interp.operators import Operation, constant, operation
+from jitir.interp.operators import ENCODED, Operation, constant, dtype_of, identity, operation
 from jitir.ir.expr import SYMBOLS, TRAPS, Apply, Binary, Cast, Dim, Expr, Imm, Load, Ptr, Symbol, Ternary
 from jitir.ir.functions import OPAQUE
 from jitir.ir.order import postorder
@@ -58,7 +58,7 @@ class Slots:
         if isinstance(node, Apply) and (meaning := node.expanded()) is not node:
             done = set(self.steps(node.children))  # Repeating them would double the work at each nested call.
             steps = [step for step in self.steps([meaning]) if step not in done]
-            step = _all_of([*steps, _step(_same, self._add(node), [self.of[meaning]])])
+            step = _all_of([*steps, _step(identity, self._add(node), [self.of[meaning]])])
         else:
             function = _function(node)
             if self._one_nan and node.type.is_float and isinstance(node, Binary | Ternary):
@@ -72,10 +72,25 @@ class Slots:
             self._ready.add(node)
 
 
+def plain_offsets(load: Load) -> range | None:
+    """Those of its lanes, if it needs no check and no decoding: at a constant place in an alloc, like a header."""
+    if load.summary & TRAPS or not isinstance(load.offset, Imm) or not load.stride or load.type.base in ENCODED:
+        return None
+    return range(load.offset.bits, load.offset.bits + load.stride * load.type.lanes, load.stride)
+
+
+def _loader(load: Load) -> Operation:
+    type_, stride, dtype = load.type, load.stride, dtype_of(load.type)
+    if (offsets := plain_offsets(load)) is None:
+        return lambda buffer, offset: buffer.load(type_, buffer.region(type_, int(offset), stride))
+    if type_.lanes == 1:
+        return lambda buffer, offset: buffer.memory.read(dtype, offsets)[0]
+    return lambda buffer, offset: buffer.memory.read(dtype, offsets)
+
+
 def _function(node: Any) -> Operation:
     if isinstance(node, Load):
-        type_, stride = node.type, node.stride
-        return lambda buffer, offset: buffer.load(type_, buffer.region(type_, int(offset), stride))
+        return _loader(node)
     if isinstance(node, Ptr):
         return lambda buffer, offset: buffer.moved(int(offset))
     if isinstance(node, Dim):
@@ -95,10 +110,6 @@ def _with_one_nan(function: Operation) -> Operation:
     return apply
 
 
-def _same(value: Any) -> Any:
-    return value
-
-
 def _all_of(steps: list[Step]) -> Step:
     def run(values: list[Any]) -> None:
         for step in steps:
@@ -108,20 +119,15 @@ def _all_of(steps: list[Step]) -> Step:
 
 
 def _step(function: Operation, result: int, operands: list[int]) -> Step:
-    def unary(values: list[Any], a: int = operands[0] if operands else 0) -> None:
+    a, b, *_ = *operands, 0, 0
+
+    def unary(values: list[Any]) -> None:
         values[result] = function(values[a])
 
-    if len(operands) == 1:
-        return unary
-    if len(operands) == 2:
-        a, b = operands
-
-        def binary(values: list[Any]) -> None:
-            values[result] = function(values[a], values[b])
-
-        return binary
+    def binary(values: list[Any]) -> None:
+        values[result] = function(values[a], values[b])
 
     def general(values: list[Any]) -> None:
         values[result] = function(*[values[operand] for operand in operands])
 
-    return general
+    return unary if len(operands) == 1 else binary if len(operands) == 2 else general

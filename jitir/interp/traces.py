@@ -2,69 +2,64 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-from typing import Any
+import zlib
+from collections.abc import Container, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jitir.errors import RunError, StepLimitError
-from jitir.interp.effects import noise_seed
-from jitir.interp.event_names import event_name
-from jitir.interp.memory import LargeAlloc, Memory, PrivateMemory, VirtualMemory
+from jitir.interp.buffer_names import event_name
+from jitir.interp.memory import Contents, LargeAlloc, Memory, PrivateMemory, VirtualMemory
 from jitir.interp.opaque import opaque_values
 from jitir.interp.program import Program
-from jitir.interp.samples import Sample, fill_of, realised
+from jitir.interp.samples import Sample, fill_of, memories, realised
 from jitir.interp.thread import Event, Thread
 from jitir.ir.expr import Buffer, Space, Symbol
+from jitir.ir.kernel import Param
 from jitir.ir.stmt import Seq, Stmt
-from jitir.ir.types import Type
 
 _LARGE_ALLOC = 1 << 16  # Bytes.
 
 
+class Subject(NamedTuple):
+    """One of two kernels that are compared. Both run on the buffers of the first."""
+
+    program: Program
+    names: dict[str, Symbol]
+    buffers: dict[str, Param]
+    written: set[str]  # The buffers to which other threads may write.
+
+
 class Run(Thread):
-    """If it is `crowded`, other threads change SLM and global memory while it waits at a barrier, but for the
-    arrays behind the buffers that are named in `unwritten`.
+    """If it is `crowded`, other threads change SLM and global memory while it waits at a barrier."""
 
-    With `results`, plain loads and stores are no events. Each other event, and the end, shows what memory holds.
-    """
-
-    def __init__(
-        self,
-        program: Program,
-        sample: Sample,
-        names: dict[str, Symbol],
-        elements: Mapping[str, Type | None],
-        steps: int,
-        crowded: bool,
-        results: bool,
-        unwritten: Collection[str] = (),
-    ) -> None:
+    def __init__(self, subject: Subject, sample: Sample, steps: int, crowded: bool) -> None:
         super().__init__(trace=True, max_steps=steps)
-        self.crowded, self.waited, self.traces_accesses = crowded, False, not results
+        self.crowded, self.waited = crowded, False
         self.error: RunError | None = None
         self.extents: dict[str, tuple[list[int], list[int]]] = {}  # The sizes and strides of each typed buffer.
-        self._shared: dict[Buffer, Memory] = {}
-        self._fill = fill_of(sample)
+        self._fill, self._arrays = fill_of(sample), memories(sample, subject.buffers)
+        self._slm: dict[Buffer, Memory] = {}
         try:
-            inputs = realised(program, sample, names, elements)
-            for buffer in program.kernel.buffers:
-                pointer = inputs[buffer]
-                self._shared[buffer] = pointer.memory
-                self.extents |= {pointer.memory.name: (pointer.shape, pointer.strides)} if buffer.elem else {}
-            steady = {memory.address for memory in self._shared.values() if memory.name in unwritten}
-            steady -= {memory.address for memory in self._shared.values() if memory.name not in unwritten}
             with np.errstate(all="ignore"), opaque_values(self._fill):
-                for _ in program.start(self, inputs):
-                    self.waited = True
-                    for symbol, memory in self._shared.items() if crowded else ():
-                        if symbol not in inputs or memory.address not in steady:
-                            memory.scramble(noise_seed(len(self.events), event_name(memory.name, symbol.space)))
-            if results:
-                self._shared = {buffer: self._shared[buffer] for buffer in program.kernel.buffers}  # SLM ends here.
-                self.record(Seq(), ("the end", (), []))
+                self._run(subject, sample)
         except RunError as error:
             self.error = error
+
+    def _run(self, subject: Subject, sample: Sample) -> None:
+        inputs = realised(subject.program, sample, subject.names, self._arrays)
+        for pointer in (inputs[buffer] for buffer in subject.program.kernel.buffers if buffer.elem):
+            self.extents[pointer.memory.name] = pointer.shape, pointer.strides
+        for _ in subject.program.start(self, inputs):
+            self.waited = True
+            for name, memory in self._shared(subject.written) if self.crowded else ():
+                memory.scramble(1 + zlib.crc32(f"{len(self.events)} {name}".encode()))
+
+    def _shared(self, arrays: Container[str]) -> Iterator[tuple[str, Memory]]:
+        """Those arrays, and all SLM, each with its name in events."""
+        yield from ((event_name(name, Space.GLOBAL), each) for name, each in self._arrays.items() if name in arrays)
+        yield from ((event_name(each.name, Space.SLM), each) for each in self._slm.values())
 
     @property
     def is_cut_short(self) -> bool:
@@ -75,23 +70,29 @@ class Run(Thread):
         return self.error is not None and not self.is_cut_short
 
     def allocate(self, buffer: Buffer) -> Memory:
-        is_shared, memory = buffer.space is Space.SLM, Memory("", None)
-        if buffer.size > _LARGE_ALLOC or (is_shared and not self.traces_accesses):
-            memory = LargeAlloc(buffer.name, 0, buffer.size, self._fill)
+        is_slm = buffer.space is Space.SLM
+        memory: Memory
+        if buffer.size > _LARGE_ALLOC or (is_slm and not self.traces_accesses):
+            memory = LargeAlloc(buffer.name, 0, Contents(buffer.size, self._fill))
         else:
             memory = PrivateMemory(buffer.name, buffer.size, self._fill)
-        if is_shared:
-            self._shared[buffer] = memory
+        if is_slm:
+            self._slm[buffer] = memory
         return memory
 
+
+class RunForResults(Run):
+    """Plain loads and stores are no events. Each other event, and the end, shows what memory holds."""
+
+    def _run(self, subject: Subject, sample: Sample) -> None:
+        self.traces_accesses = False
+        super()._run(subject, sample)
+        self._slm.clear()  # It ends with the kernel.
+        self.record(Seq(), ("the end", (), []))
+
     def record(self, stmt: Stmt, event: Event) -> int:
-        if self.traces_accesses:
-            return super().record(stmt, event)
-        changes = {
-            event_name(memory.name, buffer.space): memory.changes()
-            for buffer, memory in self._shared.items()
-            if isinstance(memory, VirtualMemory)
-        }
+        shared = self._shared(self._arrays)
+        changes = {name: memory.changes() for name, memory in shared if isinstance(memory, VirtualMemory)}
         return super().record(stmt, (*event, {name: changed for name, changed in changes.items() if changed}))
 
 

@@ -66,29 +66,20 @@ class History:
         return RunError(f"race on {place}: {clock.turns[-1]} {kind} it, {clock.turns[turn]} {other} it, and {why}")
 
 
-class Wrapped(Memory):
-    """Passes everything on to another memory."""
+class Watched(Memory):
+    """Passes accesses on to another memory, and checks them.
 
-    def __init__(self, inner: Memory) -> None:
+    With a `history`, several threads can reach it, and it starts `base` bytes into that history.
+    With `marks` it is an alloc, whose bytes must be written before they are read: those that were hold `mark`.
+    The threads of a group share the marks of SLM, and use another `mark` each time that they reach its alloc.
+    """
+
+    def __init__(
+        self, inner: Memory, history: History | None, base: int = 0, marks: bytearray | None = None, mark: int = 1
+    ) -> None:
         super().__init__(inner.name, None, inner.address)
-        self.inner = inner
-
-    def atomically(self, offset: int, width: int) -> Any:
-        return self.inner.atomically(offset, width)
-
-    def scramble(self, seed: int) -> None:
-        self.inner.scramble(seed)
-
-    def fingerprint(self) -> int:
-        return self.inner.fingerprint()
-
-
-class Shared(Wrapped):
-    """Memory that several threads can reach."""
-
-    def __init__(self, inner: Memory, history: History | None, base: int = 0) -> None:
-        super().__init__(inner)
-        self._history, self._base = history, base
+        self._inner, self._history, self._base = inner, history, base
+        self._marks, self._mark = marks or bytearray(), bytes([mark])
         self._in_atomic = False
 
     def _note(self, kind: str, offsets: Offsets, width: int) -> None:
@@ -96,12 +87,18 @@ class Shared(Wrapped):
             self._history.note(kind, self.name, byte_indices(offsets, width).ravel(), self._base)
 
     def read(self, dtype: Any, offsets: Offsets) -> Any:
-        self._note(_READ, offsets, dtype(0).itemsize)
-        return self.inner.read(dtype, offsets)
+        values = self._inner.read(dtype, offsets)
+        self._note(_READ, offsets, values.itemsize)  # First, so that a missing barrier is reported as a race.
+        for start, end in _runs(offsets, values.itemsize) if self._marks else ():
+            if unwritten := self._marks[start:end].lstrip(self._mark):
+                raise RunError(f"byte {end - len(unwritten)} of {self.name} is read, and was never written")
+        return values
 
     def write(self, offsets: Offsets, values: Any) -> None:
         self._note(_WRITE, offsets, values.itemsize)
-        self.inner.write(offsets, values)
+        self._inner.write(offsets, values)
+        for start, end in _runs(offsets, values.itemsize) if self._marks else ():
+            self._marks[start:end] = self._mark * (end - start)
 
     @contextmanager
     def atomically(self, offset: int, width: int) -> Iterator[None]:
@@ -114,33 +111,12 @@ class Shared(Wrapped):
         finally:
             self._in_atomic = False
 
-
-class Fresh(Wrapped):
-    """An alloc, whose bytes must be written before they are read.
-
-    `marks` has `mark` for each byte that was. The threads of a group share the marks of SLM, and use
-    another `mark` each time that they reach its alloc.
-    """
-
-    def __init__(self, inner: Memory, marks: bytearray, mark: int = 1) -> None:
-        super().__init__(inner)
-        self._marks, self._mark = marks, bytes([mark])
-
-    def read(self, dtype: Any, offsets: Offsets) -> Any:
-        values = self.inner.read(dtype, offsets)  # First, so that a missing barrier is reported as a race.
-        for start, end in _runs(offsets, values.itemsize):
-            if unwritten := self._marks[start:end].lstrip(self._mark):
-                raise RunError(f"byte {end - len(unwritten)} of {self.name} is read, and was never written")
-        return values
-
-    def write(self, offsets: Offsets, values: Any) -> None:
-        self.inner.write(offsets, values)
-        for start, end in _runs(offsets, values.itemsize):
-            self._marks[start:end] = self._mark * (end - start)
-
     def scramble(self, seed: int) -> None:
-        self.inner.scramble(seed)
+        self._inner.scramble(seed)
         self._marks[:] = self._mark * len(self._marks)
+
+    def fingerprint(self) -> int:
+        return self._inner.fingerprint()
 
 
 def _runs(offsets: Offsets, width: int) -> list[tuple[int, int]]:

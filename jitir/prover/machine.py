@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from jitir.interp.event_names import event_name, with_distinct_slm
+from jitir.interp.buffer_names import event_name, with_distinct_slm
 from jitir.ir.atomics import ATOMICS, atomic_operation
 from jitir.ir.expr import Apply, Dim, Expr, Imm, Load, Ptr, Space, buffer_of
 from jitir.ir.headers import with_stored_headers

@@ -8,16 +8,17 @@ from importlib.util import find_spec
 import attrs
 
 from jitir.errors import UsageError
+from jitir.interp.buffer_names import with_matching_names
 from jitir.interp.check import CheckResult, check, is_dealt_out
 from jitir.interp.interface import takes_any_launch
-from jitir.interp.renaming import with_matching_names
-from jitir.interp.samples import Sample, named_inputs, overlappable
+from jitir.interp.samples import Sample, overlapped
 from jitir.ir.compare import same
 from jitir.ir.kernel import Kernel, Module, as_module
 
 SECONDS = 60.0
 _MAX_SECONDS = 1_000_000
 _SAMPLES, _SAMPLE_STEPS = 3, 100_000
+_DISTANCES = (1 << 20, 0, 1, -1)  # A model does not say how its buffers overlap: not at all, wholly, or in part.
 _UNCONFIRMED = (
     "the solver sees a difference that the interpreter does not confirm; "
     "it may rest on the values of floats, on arrays that overlap, on what a call leaves in a buffer, "
@@ -88,7 +89,8 @@ def _prove_kernels(before: Kernel, after: Kernel, seconds: float, samples: int) 
     from jitir.prover.paths import GaveUp, Solver
 
     def try_out(sample: Sample, steps: int) -> None:
-        _require_no_difference(check(before, after, inputs=[sample, *_overlapping(before, sample)], max_steps=steps))
+        inputs = [sample, *overlapped(before, sample, _DISTANCES)]
+        _require_no_difference(check(before, after, inputs=inputs, max_steps=steps))
 
     solver = Solver(seconds)
     sampled = check(before, after, count=samples, max_steps=_SAMPLE_STEPS, seconds=seconds / 4)
@@ -108,12 +110,6 @@ def _prove_kernels(before: Kernel, after: Kernel, seconds: float, samples: int) 
     paths = f"{comparison.paths} path{'s' * (comparison.paths > 1)}{', by induction' * comparison.induction.is_used}"
     note = _NO_LAUNCH if takes_any_launch(after) and (before.grid or before.threads != after.threads) else ""
     return Proof(Verdict.PROVED, f"same events on all inputs in range, along {paths}{note}")
-
-
-def _overlapping(kernel: Kernel, sample: Sample) -> list[Sample]:
-    """The same inputs, with all buffers that may overlap at one address."""
-    buffers = overlappable(kernel, named_inputs(kernel))
-    return [sample | dict.fromkeys(buffers, 0)] * (len(buffers) > 1)
 
 
 def _prove_modules(before: Module, after: Module, seconds: float, samples: int) -> Proof:
