@@ -50,14 +50,8 @@ _PAIRS = ((Op.ADD, Op.SUB), (Op.MUL, Op.DIV), (Op.SHL, Op.SHR), (Op.MIN, Op.MAX)
 _INVERSE = {a: b for pair in reversed(_PAIRS) for a, b in (pair[::-1], pair)}
 _INTEGERS = (1, 0, 2, -1, 3, 4, 8, -2, 5, 6, 7, 12, 16, -4, 255, 256)
 _FLOATS = (1.0, 0.0, -0.0, -1.0, 2.0, 0.5, 3.0, 0.1, 10.0, 2.0**24, math.inf, -math.inf, math.nan)
-_RANGES = {
-    "x": None,
-    "y": None,
-    "z": None,
-    "w": None,
-    "i": (-3, 4),
-    "p": (0, 100),
-}  # By the first letter of a variable.
+# By the first letter of a variable.
+_RANGES = {"x": None, "y": None, "z": None, "w": None, "i": (-3, 4), "p": (0, 100)}
 _LANES = 4
 
 
@@ -143,15 +137,8 @@ class IdiomMaker(ExprMaker):
         super().__init__(choose, features)
         self._hints = hints
         self._numbers = [hint for hint in hints if isinstance(hint, int | float)]
-        self._types = (
-            s32,
-            s32,
-            s32,
-            u32,
-            s64,
-            *INT_TYPES,
-            *(f32, f32, f32, f16, bf16, f64) * ("floats" in self.features),
-        )
+        floats = (f32, f32, f32, f16, bf16, f64) if "floats" in self.features else ()
+        self._types = (s32, s32, s32, u32, s64, *INT_TYPES, *floats)
 
     def changed(self, body: Seq) -> Seq:
         """With one change, which refers to what the statements hold. It may use a symbol outside its scope."""
@@ -267,11 +254,8 @@ class IdiomMaker(ExprMaker):
             cond = Binary(self._operator(_COMPARES), a, b) if by_arms else self.expression(bool_, depth)
             return Select(cond, a, b) if self.choose(2) else Select(cond, b, a)
         if kind in (12, 13):
-            return (
-                Cast(type_, Cast(self._type().x(type_.lanes), a))
-                if kind == 12
-                else Cast(self._type().x(type_.lanes), a)
-            )
+            converted = Cast(self._type().x(type_.lanes), a)
+            return Cast(type_, converted) if kind == 12 else converted
         if kind == 14 and type_.is_float and self.choose(2):
             name = self.pick([name for name in FUNCTIONS if name in self._hints] or list(FUNCTIONS))
             return Apply(name, [a, *(self._operand(type_, 0) for _ in range({"pow": 1, "fma": 2}.get(name, 0)))])

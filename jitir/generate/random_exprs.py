@@ -76,6 +76,9 @@ class ExprMaker:
         known = self._known(lambda type_: type_.is_int and type_.lanes == 1) if kind < 9 else None
         return Imm(self.pick(_EXTREMES if self.chance(8) else _SMALL)) if known is None else known
 
+    def leaf32(self) -> Expr:
+        return cast(s32, self.leaf())
+
     def index(self, depth: int = 1) -> Expr:
         """A sum of scaled terms, as an address has."""
         total = self._term(depth)
@@ -100,7 +103,7 @@ class ExprMaker:
         elif kind == 14:
             made = Binary(self.pick((Op.MAX, Op.MIN)), a, self.leaf())
         elif kind < 7:
-            divisor = Imm(self.pick(_DIVISORS)) if self.choose(4) else maximum(cast(s32, self.leaf()), 1)
+            divisor = Imm(self.pick(_DIVISORS)) if self.choose(4) else maximum(self.leaf32(), 1)
             made = Binary(self.pick((Op.DIV, Op.MOD, Op.DIV, Op.MOD, Op.DIV_UP)), a, divisor)
         elif kind == 7:
             made = a * self.integer(depth - 1)
@@ -127,7 +130,7 @@ class ExprMaker:
 
     def _through_64_bits(self, a: Expr) -> Expr:
         """Widened, scaled and narrowed again, so that terms merge or wrap away."""
-        factor = cast(s32, self.leaf()) * cast(s32, self.leaf()) if self.choose(3) else a
+        factor = self.leaf32() * self.leaf32() if self.choose(3) else a
         narrowed = Cast(self.pick((s32, u32, s32)), Cast(s64, factor) * self.pick((100000, 1 << 32, 3)))
         return narrowed + factor + self.leaf() * 200000 if self.choose(4) else narrowed
 

@@ -13,21 +13,20 @@ from jitir.ir.types import s32
 
 
 def _bounds(maker: KernelMaker) -> tuple[int, Expr | int, int]:
-    bound = minimum(cast(s32, maker.leaf()), 9) if maker.chance(3) else maker.pick((4, 7, 12))
+    bound = minimum(maker.leaf32(), 9) if maker.chance(3) else maker.pick((4, 7, 12))
     return maker.pick((0, 0, 1, -2)), bound, maker.pick((1, 1, 2))
 
 
 def _loop(maker: KernelMaker, bounds: tuple[int, Expr | int, int], body: Callable[[Var], list[Stmt]]) -> For:
     """Now and then it holds any other statement too."""
     counter = Var(maker.name("i"), s32)
-    with maker.scope():
-        maker.values.append(counter)
+    with maker.scope(counter):
         return For(counter, *bounds, [*body(counter), *(maker.block(1) if maker.chance(8) else [])])
 
 
 def _update(maker: KernelMaker, index: Expr) -> list[Stmt]:
     old = Load(s32, maker.out, (index + maker.pick((0, 0, 0, 1, -1, -15))) * 4)
-    return [Store(maker.out, index * 4, old * 3 + cast(s32, maker.leaf()))]
+    return [Store(maker.out, index * 4, old * 3 + maker.leaf32())]
 
 
 def loop_nest(maker: KernelMaker) -> list[Stmt]:
@@ -42,7 +41,7 @@ def twin_loops(maker: KernelMaker) -> list[Stmt]:
 
 def masked_stream(maker: KernelMaker) -> list[Stmt]:
     """Loads with padding at both ends, which are summed in registers."""
-    total, data, extent = Buffer(maker.name("total"), 32), Buffer(maker.name("loaded"), 32), cast(s32, maker.leaf())
+    total, data, extent = Buffer(maker.name("total"), 32), Buffer(maker.name("loaded"), 32), maker.leaf32()
 
     def body(i: Var) -> list[Stmt]:
         at = maker.ramp(8) + (i * maker.pick((1, 8, -2)) + maker.pick((-1, 0, 9)))

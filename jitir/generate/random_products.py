@@ -16,11 +16,11 @@ _SCRATCH = 4096  # A byte of `out` that holds an extent, clear of the matrices.
 
 def microkernel_nest(maker: KernelMaker) -> list[Stmt]:
     """Branches and loops around contexts whose keys mostly agree, in different spellings."""
-    return _nest(maker, maker.pick(list(PRODUCT_TYPES)), _small(maker.leaf()), 1 + maker.choose(3))
+    return _nest(maker, maker.pick(list(PRODUCT_TYPES)), _small(maker), 1 + maker.choose(3))
 
 
-def _small(value: Expr) -> Expr:
-    return cast(s32, value) % 3
+def _small(maker: KernelMaker) -> Expr:
+    return maker.leaf32() % 3
 
 
 def _nest(maker: KernelMaker, dtype: Type, rows: Expr, depth: int) -> list[Stmt]:
@@ -31,15 +31,14 @@ def _nest(maker: KernelMaker, dtype: Type, rows: Expr, depth: int) -> list[Stmt]
     if kind is None:
         return _bracketed(maker, dtype, rows)
     if kind == 0:
-        return [If(_small(maker.leaf()).eq(0), inner(), inner())]
+        return [If(_small(maker).eq(0), inner(), inner())]
     if kind == 1:
-        return [Switch(_small(maker.leaf()), [(0, inner()), (2, inner())], inner())]
+        return [Switch(_small(maker), [(0, inner()), (2, inner())], inner())]
     if kind == 2:
         return [StmtGroup("compute", inner())]
-    counter, bound = Var(maker.name("i")), Imm(3) if kind == 3 else _small(maker.leaf())
+    counter, bound = Var(maker.name("i")), Imm(3) if kind == 3 else _small(maker)
     rows = counter if maker.chance(8) else rows
-    with maker.scope():
-        maker.values.append(counter)
+    with maker.scope(counter):
         return [For(counter, 0, bound, 1, inner())]
 
 
@@ -47,7 +46,7 @@ def _bracketed(maker: KernelMaker, dtype: Type, rows: Expr) -> list[Stmt]:
     before: list[Stmt] = []
     m = maker.pick((rows + 1, 1 + rows, rows * 2 + 1 - rows))
     if maker.chance(12):
-        before.append(Store(maker.out, _SCRATCH, _small(maker.leaf())))
+        before.append(Store(maker.out, _SCRATCH, _small(maker)))
         m = Load(s32, maker.out, _SCRATCH)
     if maker.choose(2):
         before.append(Let(var := Var(maker.name("m")), m))
@@ -75,7 +74,7 @@ def contraction(maker: KernelMaker) -> list[Stmt]:
 
 
 def _operand(maker: KernelMaker, type_: Type, lets: list[Stmt]) -> Expr:
-    offset = maker.pick((Imm(0), Imm(6), _small(maker.leaf()) * 64))
+    offset = maker.pick((Imm(0), Imm(6), _small(maker) * 64))
     value: Expr = Load(type_, maker.src, offset, type_.elem.size * (1 + maker.chance(6)))
     kind = maker.choose(8)
     if kind == 5:

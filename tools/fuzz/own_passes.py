@@ -7,7 +7,6 @@ from jitir.generate.random_kernels import KernelMaker
 from jitir.generate.random_loops import loop_nest, masked_stream, twin_loops
 from jitir.generate.random_modules import parallel_nest, shaped_launches
 from jitir.generate.random_products import contraction, microkernel_nest
-from jitir.generate.random_sends import run_of_sends
 from jitir.generate.rule_kernels import rule_kernel
 from jitir.interp.check import check
 from jitir.ir.kernel import Kernel, Module
@@ -31,9 +30,9 @@ def _often_a_rule(maker: KernelMaker) -> Kernel:
 
 extend("simplify", programs=[_often_a_rule])
 extend("peephole", programs=[_often_a_rule])
-extend("plan", statements=[run_of_sends], options=_GROWTH)
-extend("plan-to-fit", statements=[run_of_sends], options=_GROWTH)
-extend("optimize-headers", statements=[run_of_sends])
+extend("plan", statements=[KernelMaker.run_of_sends], options=_GROWTH)
+extend("plan-to-fit", statements=[KernelMaker.run_of_sends], options=_GROWTH)
+extend("optimize-headers", statements=[KernelMaker.run_of_sends])
 extend("share-divisions", statements=[KernelMaker.quotient_and_remainder] * 3)
 extend("contract-fma", statements=[lambda maker: [Store(maker.out, 0, maker.real(0) * maker.real(0) + maker.real(0))]])
 extend("unroll", options=_GROWTH)
