@@ -166,12 +166,20 @@ class Pass:
     def summary(self) -> str:
         return (self.rewrite.__doc__ or "").strip().partition("\n")[0]
 
+    def takes(self, name: str) -> bool:
+        """Whether it has that option, as `KEY` or as `PASS.KEY`."""
+        return name.removeprefix(f"{self.name}.") in self.options
+
+    def own_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that it takes, by their plain keys. `PASS.KEY` wins over `KEY`."""
+        return {key: given[name] for key in self.options for name in (key, f"{self.name}.{key}") if name in given}
+
     def __call__(self, program: Program, context: Context | None = None, **options: Any) -> Program:
         context = context or Context()
         as_module(program)  # Refuses anything else.
         if unknown := sorted(options.keys() - self.options.keys()):
             raise UsageError(f"{self.name} has no option {unknown[0]}")
-        options = {key: value for key, value in context.options.items() if key in self.options} | options
+        options = self.own_options(context.options) | options
         for key, value in options.items():
             try:
                 options[key] = self.options[key](value) if isinstance(value, str) else value

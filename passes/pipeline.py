@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from jitir.errors import BudgetError, UsageError, VerifyError
+from jitir.errors import BudgetError, VerifyError
 from jitir.ir.kernel import Kernel, Module, as_module
 from jitir.ir.target import Target
 from jitir.ir.verify import verify
 from jitir.passes.base import Context, Pass, Program
 from jitir.passes.for_compilers import per_lane
-from jitir.passes.registry import PASSES, PassLike, as_pipeline
+from jitir.passes.registry import PASSES, PassLike, as_pipeline, require_options
 
 
 def optimize(
@@ -34,16 +34,13 @@ def optimize(
     `after_each` gets each pass, its result and its seconds.
     """
     pipeline, context = as_pipeline(passes), context or Context()
-    known = {name for each in pipeline for key in each.options for name in (key, f"{each.name}.{key}")}
-    if unknown := sorted(options.keys() - known):
-        raise UsageError(f"none of these passes has an option {unknown[0]}")
+    require_options(pipeline, options)
     verify(program)
     program = program.with_target(target, regs, reserved)
     for each in pipeline:
         start = time.perf_counter()
         context.stages.clear()
-        own = {key: options[name] for key in each.options for name in (key, f"{each.name}.{key}") if name in options}
-        program = each(program, context, **own)
+        program = each(program, context, **each.own_options(options))
         if PASSES.get(each.name) is not each:
             _verify_result(program, each)
         if after_each:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from jitir.analysis.scoped import ScopedMutator
@@ -117,11 +117,21 @@ def _imported(name: str) -> Any:
     return user_code(name, f"cannot load the pass {name}")
 
 
+def listed(given: str | Iterable[PassLike]) -> list[PassLike]:
+    """The items of a pipeline, which a string parts with commas."""
+    return [name.strip() for name in given.split(",")] if isinstance(given, str) else list(given)
+
+
+def require_options(pipeline: Sequence[Pass], names: Iterable[str]) -> None:
+    if unknown := sorted(name for name in names if not any(each.takes(name) for each in pipeline)):
+        raise UsageError(f"none of these passes has an option {unknown[0]}")
+
+
 def as_pipeline(given: str | Iterable[PassLike] | None) -> list[Pass]:
     """None is the default pipeline. A string lists names with commas, among which `default` and `none` count."""
     if given is None:
         return list(DEFAULT_PIPELINE)
     pipeline: list[Pass] = []
-    for item in [name.strip() for name in given.split(",")] if isinstance(given, str) else given:
+    for item in listed(given):
         pipeline += DEFAULT_PIPELINE if item == "default" else () if item == "none" else [as_pass(item)]
     return pipeline
