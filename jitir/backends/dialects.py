@@ -121,6 +121,7 @@ CUDA = Dialect(
 )
 
 DIALECTS = {dialect.name: dialect for dialect in (C, OPENCL, CUDA)}
+BACKEND_OF = {"ptxas": "cuda", "igc": "opencl"}  # The dialect that each GPU vendor's compiler takes.
 
 
 def dialect_named(name: str) -> Dialect:

@@ -37,6 +37,19 @@ def addresses_of(send: Send) -> Expr:
     return Load(send.header_type, buffer_of(send.header), offset_of(send.header))
 
 
+def operands_of(stmt: Stmt) -> list[Expr]:
+    """Its expressions, and a load for each place that a store or a send names by a pointer."""
+    if isinstance(stmt, Store):
+        return [*stmt.exprs, place_of(stmt)]
+    if isinstance(stmt, Send) and stmt.message.type:
+        return [*stmt.exprs, *(expr for expr in (addresses_of(stmt), data_of(stmt)) if expr is not None)]
+    return list(stmt.exprs)
+
+
+def nodes_of(kernel: Kernel) -> list[Expr]:
+    return postorder(expr for stmt in statements(kernel) for expr in operands_of(stmt))
+
+
 def _multiple(values: Range) -> int:
     return gcd(values.lo, values.step, WIDEST)
 
@@ -61,11 +74,7 @@ class Layout:
             pass
 
     def _gather(self, stmt: Stmt) -> None:
-        exprs = list(stmt.exprs)
-        if isinstance(stmt, Store):
-            exprs.append(place_of(stmt))
-        elif isinstance(stmt, Send) and stmt.message.type:
-            exprs += [expr for expr in (addresses_of(stmt), data_of(stmt)) if expr is not None]
+        if isinstance(stmt, Send) and stmt.message.type:
             self._types[buffer_of(stmt.memory)][stored_as(stmt.message.type)] = None
         elif isinstance(stmt, Alloc) and stmt.buffer.space is Space.REGISTER:
             self._contents[stmt.buffer] = WIDEST
@@ -73,7 +82,7 @@ class Layout:
             self._contents.update((buffer, 1) for buffer in stmt.writes if buffer in self._contents)
         if isinstance(stmt, View | Call) or (isinstance(stmt, Send) and stmt.message.op in ATOMICS):
             self._escaping.update(buffer_of(expr) for expr in stmt.exprs if expr.type is ptr)
-        nodes = postorder(exprs, self.nodes)
+        nodes = postorder(operands_of(stmt), self.nodes)
         self.nodes.update(nodes)
         self._steps.append((stmt, nodes))
         for node in nodes:

@@ -10,19 +10,19 @@ import attrs
 
 from jitir.backends.barriers import with_loops_closed
 from jitir.backends.chains import with_chains_rolled
-from jitir.backends.dialects import OPENCL, C, Dialect, dialect_named
+from jitir.backends.dialects import BACKEND_OF, OPENCL, C, Dialect, dialect_named
 from jitir.backends.function import KernelFunction
 from jitir.backends.host_function import HostFunction
-from jitir.backends.lanes.mapping import Mapping
+from jitir.backends.lanes.mapping import HardwareThread, Mapping
 from jitir.backends.lanes.normalize import is_reduction
 from jitir.backends.ramps import with_ramps_inlined
 from jitir.backends.support import Support
 from jitir.backends.words import with_dots_on_words
-from jitir.errors import EmitError, UsageError
+from jitir.errors import EmitError
 from jitir.ir.atomics import ATOMICS
 from jitir.ir.expr import Apply, Dim, Expr
 from jitir.ir.headers import with_stored_headers
-from jitir.ir.kernel import Kernel, Module
+from jitir.ir.kernel import Kernel, Module, as_module
 from jitir.ir.stmt import Send, Store
 from jitir.ir.types import s4, tf32, u4
 from jitir.ir.verify import verify
@@ -65,11 +65,22 @@ class _Expander(Mutator):
         return node.expanded()
 
 
+def _spread(kernel: Kernel, dialect: Dialect, mapping: Mapping) -> HardwareThread:
+    return mapping.apply(_Expander(dialect, keeps_reductions=True).mutate(with_stored_headers(kernel)), dialect.name)
+
+
+def hardware_thread(kernel: Kernel) -> HardwareThread:
+    """What `emit` makes of one of the kernel's threads by default, for the compiler of the kernel's target."""
+    try:
+        return _spread(kernel, dialect_named(BACKEND_OF.get(kernel.target.compiler, C.name)), Mapping())
+    except EmitError as error:
+        return HardwareThread(kernel, 1, f"It has no source: {error.cause}.")
+
+
 def _function(kernel: Kernel, support: Support, mapping: Mapping) -> tuple[KernelFunction, str]:
     """In the form that suits the dialect's compilers, with a remark on its lanes."""
     dialect = support.dialect
-    kernel = _Expander(dialect, keeps_reductions=True).mutate(with_stored_headers(kernel))
-    kernel, lanes, remark = mapping.apply(kernel, dialect.name)
+    kernel, lanes, remark = _spread(kernel, dialect, mapping)
     if lanes > 1:
         return KernelFunction(kernel, support, lanes), remark
     kernel = with_dots_on_words(with_ramps_inlined(with_chains_rolled(_Expander(dialect).mutate(kernel))))
@@ -106,7 +117,4 @@ def emit(program: Kernel | Module, backend: str = "c", lanes: int | None = None,
     Each thread becomes `lanes` GPU threads, by default as many as suit its vectors. Without `exact`, contractions
     may use the matrix unit.
     """
-    if not isinstance(program, Kernel | Module):
-        raise UsageError(f"expected a Kernel or a Module, got {type(program).__name__}")
-    kernels = program.kernels if isinstance(program, Module) else [program]
-    return source_of(kernels, dialect_named(backend), Mapping(lanes, exact)).text
+    return source_of(as_module(program).kernels, dialect_named(backend), Mapping(lanes, exact)).text

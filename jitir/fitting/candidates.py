@@ -9,6 +9,7 @@ from random import Random
 import attrs
 
 from jitir.analysis.outline import Outline
+from jitir.backends.source import hardware_thread
 from jitir.fitting.bisection import bisected
 from jitir.fitting.eviction import Plan, planned, pressures, prices
 from jitir.fitting.graph import Graph, graphs_of
@@ -16,7 +17,6 @@ from jitir.fitting.model import capacity
 from jitir.fitting.orders import Dependences
 from jitir.fitting.writing import rewritten, statements_of, without_fences
 from jitir.ir.kernel import Kernel
-from jitir.passes.for_compilers import per_lane
 
 USUAL_MARGIN = 4
 _USUAL_PRICE, HIGHEST_PRICE = 3.0, 8.0
@@ -54,7 +54,7 @@ class Recipe:
 
 class Candidates:
     def __init__(self, kernel: Kernel) -> None:
-        self.kernel, self.outline, self.lanes = kernel, Outline(without_fences(kernel)), per_lane(kernel)[1]
+        self.kernel, self.outline, self.lanes = kernel, Outline(without_fences(kernel)), hardware_thread(kernel).lanes
         self.capacity, graphs = capacity(kernel, self.lanes), graphs_of(self.outline, self.lanes)
         # A run that has room to spare is left as it is.
         tight = self.capacity * 3 // 4

@@ -13,15 +13,16 @@ from typing import NamedTuple
 import attrs
 
 from jitir.analysis.outline import Outline
+from jitir.backends.source import hardware_thread
 from jitir.errors import Location
 from jitir.fitting.eviction import planned, pressures
 from jitir.fitting.graph import WORD, Graph, graphs_of, held_words
 from jitir.fitting.orders import Dependences
+from jitir.fitting.unpacking import with_vectors_unpacked
 from jitir.fitting.vendor import Figures
 from jitir.fitting.writing import is_fenced, without_fences
 from jitir.ir.kernel import Kernel
 from jitir.ir.target import Target
-from jitir.passes.for_compilers import per_lane
 
 # The most warps and groups that one SM holds, as in libcu++'s arch_traits.
 _SM_LIMITS = {"sm_80": (64, 32), "sm_86": (48, 16), "sm_87": (48, 16), "sm_89": (48, 24), "sm_90": (64, 32)}
@@ -62,7 +63,9 @@ def likely_order(graph: Graph) -> list[int]:
 
 
 def estimate(kernel: Kernel) -> Estimate:
-    kernel = per_lane(kernel)[0]
+    """The registers and spills to expect from the compiler of the kernel's target, which need not be installed."""
+    kernel, lanes, _ = hardware_thread(kernel)
+    kernel = with_vectors_unpacked(kernel) if lanes > 1 else kernel
     outline, room, target = Outline(without_fences(kernel)), capacity(kernel), kernel.target
     keeps_order, graphs = is_fenced(kernel), graphs_of(outline)
     in_graphs = {place for graph in graphs for place in graph.places}

@@ -7,15 +7,16 @@ from typing import Any
 
 import attrs
 
+from jitir.backends.dialects import BACKEND_OF
+from jitir.backends.source import hardware_thread
 from jitir.errors import UsageError
 from jitir.fitting.candidates import HIGHEST_PRICE, USUAL_MARGIN, Candidates, Means, Recipe
 from jitir.fitting.model import modelled_figures
 from jitir.fitting.timing import Timer, gpu_timer
-from jitir.fitting.vendor import BACKEND_OF, Figures, compiler_of, vendor_figures
+from jitir.fitting.vendor import Figures, compiler_of, vendor_figures
 from jitir.ir.kernel import Kernel
 from jitir.ir.target import Target
 from jitir.ir.verify import verify
-from jitir.passes.for_compilers import per_lane
 
 GROWTH = 0.1
 MOST_TRIALS = 15
@@ -168,7 +169,7 @@ class _Search:
             return
         reordered, lanes = Recipe(Means.REORDER), self.candidates.lanes
         if lanes > 1:  # Only scalars can be pinned, and the back end must still spread the vectors.
-            yield from [reordered] * (per_lane(self.candidates.kernel_of(reordered))[1] == lanes)
+            yield from [reordered] * (hardware_thread(self.candidates.kernel_of(reordered)).lanes == lanes)
             return
         yield reordered
         every = _FENCE_EVERY if self.kernel.target.compiler == "ptxas" else 0  # Under IGC no fence was seen to win.

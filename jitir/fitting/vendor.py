@@ -13,14 +13,15 @@ from pathlib import Path
 
 import attrs
 
+from jitir.backends.dialects import BACKEND_OF
 from jitir.backends.runtime.cache import cached
 from jitir.backends.runtime.cuda import compile_cubin, open_nvrtc
+from jitir.backends.runtime.opencl import EXACT_DIVISION
 from jitir.backends.source import emit
 from jitir.errors import EmitError, UsageError
 from jitir.ir.kernel import Kernel
 from jitir.ir.target import Target
 
-BACKEND_OF = {"ptxas": "cuda", "igc": "opencl"}
 _NOP, _GLOBAL_LOAD = 0x918, 0x981  # The low 12 bits of these instructions, from sm_70 on.
 _EXECUTABLE = 4  # The flag of an ELF section.
 _OCLOC_DEVICES = {"dg2": "acm-g10"}
@@ -95,7 +96,7 @@ def igc_listing(source: str, target: Target) -> str:
         raise UsageError(f"a thread of {target.name} has 128 or 256 registers, not {target.regs}")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.cl").write_text(source)
-        options = "-cl-fp32-correctly-rounded-divide-sqrt" + " -cl-intel-256-GRF-per-thread" * (target.regs == 256)
+        options = EXACT_DIVISION + " -cl-intel-256-GRF-per-thread" * (target.regs == 256)
         device = _OCLOC_DEVICES.get(target.name, target.name)
         done = subprocess.run(
             ["ocloc", "compile", "-file", "kernel.cl", "-device", device, "-options", options],

@@ -7,9 +7,10 @@ import re
 from collections.abc import Sequence
 
 import jitir
+from jitir.backends.dialects import BACKEND_OF
 from jitir.backends.runtime.cuda import compile_cubin
 from jitir.errors import UsageError
-from jitir.fitting.vendor import BACKEND_OF, compiler_of, igc_listing
+from jitir.fitting.vendor import compiler_of, igc_listing
 from jitir.ir.target import Target, target_named
 from jitir.passes import optimize
 from jitir.tools.bench.examples import SHAPES, Program, arguments, example, timed_variants

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from math import prod
+from typing import NamedTuple
 
 import attrs
 
@@ -11,16 +12,21 @@ from jitir.backends.lanes.matrix import DPAS, MMA
 from jitir.backends.lanes.normalize import Undistributable
 from jitir.backends.lanes.primitives import WARP
 from jitir.backends.lanes.values import matrix_shape
-from jitir.backends.layout import data_of
+from jitir.backends.layout import nodes_of
 from jitir.errors import UsageError
 from jitir.ir.expr import Expr
 from jitir.ir.kernel import Kernel
-from jitir.ir.order import postorder
-from jitir.ir.stmt import Send
-from jitir.ir.walk import statements
 
 _WIDTHS = {"c": (), "opencl": (8, 16, 32), "cuda": (2, 4, 8, 16, WARP)}
 _INTEL = {"dg2": ((8, 16, 32), 8), "pvc": ((16, 32), 16)}  # The sub-group sizes of each, and that of its matrix unit.
+
+
+class HardwareThread(NamedTuple):
+    """The code that one GPU thread runs, and how many of those make one thread of the kernel. `remark` says why."""
+
+    kernel: Kernel
+    lanes: int = 1
+    remark: str = ""
 
 
 @attrs.frozen
@@ -34,25 +40,20 @@ class Mapping:
     most_threads: int = 1024
     cores: int = 1  # Of the host.
 
-    def apply(self, kernel: Kernel, dialect: str) -> tuple[Kernel, int, str]:
-        """The kernel to emit, its lanes, and a remark. With 1 lane it is the same kernel."""
+    def apply(self, kernel: Kernel, dialect: str) -> HardwareThread:
         if self.lanes not in (None, 1, *_WIDTHS[dialect]):
             choices = ", ".join(map(str, (1, *_WIDTHS[dialect])))
             raise UsageError(f"the {dialect} back end takes {choices} for lanes, not {self.lanes!r}")
-        if self.lanes == 1 or dialect == "c":
-            return kernel, 1, ""
-        stmts = list(statements(kernel))
-        data = [place for stmt in stmts if isinstance(stmt, Send) and (place := data_of(stmt)) is not None]
-        nodes = postorder([*data, *(expr for stmt in stmts for expr in stmt.exprs)])
+        nodes = [] if self.lanes == 1 or dialect == "c" else nodes_of(kernel)
         if all(node.type.lanes == 1 for node in nodes):
-            return kernel, 1, ""
+            return HardwareThread(kernel)
         try:
             return self._distributed(kernel, dialect, nodes)
         except Undistributable as error:
             where = f", at line {error.loc.line}" if error.loc else ""
-            return kernel, 1, f"Its vectors stay arrays in one GPU thread: {error.cause}{where}."
+            return HardwareThread(kernel, 1, f"Its vectors stay arrays in one GPU thread: {error.cause}{where}.")
 
-    def _distributed(self, kernel: Kernel, dialect: str, nodes: list[Expr]) -> tuple[Kernel, int, str]:
+    def _distributed(self, kernel: Kernel, dialect: str, nodes: list[Expr]) -> HardwareThread:
         offered, matrix_width = _INTEL.get(kernel.target.name, ((), 0))
         if dialect == "cuda":
             offered, matrix_width = _WIDTHS[dialect], WARP
@@ -73,4 +74,4 @@ class Mapping:
         remark = f"Each {width} GPU threads are the lanes of one thread of the kernel."
         if has_product and exact:
             remark += f" Its contractions do not use the matrix unit, which needs exact=False and {matrix_width} lanes."
-        return distributed(kernel, dialect, width, units.get(width), exact), width, remark
+        return HardwareThread(distributed(kernel, dialect, width, units.get(width), exact), width, remark)

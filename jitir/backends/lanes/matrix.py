@@ -116,7 +116,7 @@ def _product_code(site: CallSite) -> str:
 
 
 def _load_matrices_code(site: CallSite) -> str:
-    offsets, is_transposed = list[Any](site.operands[2:])
+    offsets, _, is_transposed = list[Any](site.operands[2:])
     name, form = ("load_matrices_transposed", ".trans") if is_transposed.bits else ("load_matrices", "")
     site.define(f"""#ifdef __CUDA_ARCH__
 static __device__ inline void {name}(u32 *to, const u8 *row) {{
@@ -148,4 +148,4 @@ def matrix_rows(table: Table) -> list[tuple[bool, Any]]:
 
 
 def load_matrices(memory: Buffer, data: Expr, offsets: Expr, is_transposed: bool) -> Call:
-    return Call(_LOAD_MATRICES.name, [memory, data, offsets, int(is_transposed)])
+    return Call(_LOAD_MATRICES.name, [memory, data, offsets, 16, int(is_transposed)])

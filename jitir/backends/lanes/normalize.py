@@ -6,13 +6,12 @@ a row of equal items, which are read and written whole. So each of its bytes can
 
 from __future__ import annotations
 
-from collections import defaultdict
 from typing import Any
 
 import attrs
 
 from jitir.analysis.ranges import Ranges
-from jitir.backends.layout import data_of, place_of
+from jitir.backends.layout import addresses_of, data_of, nodes_of, place_of
 from jitir.errors import EmitError
 from jitir.ir.expr import (
     Apply,
@@ -26,20 +25,16 @@ from jitir.ir.expr import (
     Shuffle,
     Space,
     Var,
-    buffer_of,
     cast,
-    offset_of,
 )
 from jitir.ir.intrinsics import intrinsic_named, is_built_in
 from jitir.ir.kernel import Kernel
 from jitir.ir.lanes import REDUCE, padded_runs
 from jitir.ir.make import broadcast, lane, vector
 from jitir.ir.message import lanes_message
-from jitir.ir.order import postorder
 from jitir.ir.stmt import Alloc, Call, Let, Send, Seq, Stmt, Store, While
 from jitir.ir.types import Type, s32, s64, u64
 from jitir.ir.visitor import Mutator
-from jitir.ir.walk import statements
 
 
 class Undistributable(EmitError):
@@ -76,11 +71,11 @@ class _ToSends(Mutator):
         return new if node.buffer.space is Space.REGISTER else self._send("load", new)
 
     def visit_apply(self, node: Apply) -> Expr:
-        new: Any = self.generic_visit(node)
+        new = self.generic_visit(node)
         if not is_reduction(new):
-            return self.generic_visit(node)
-        value, _, width = padded_runs(new.args, new.options)
-        return Apply(new.name, [value], (new.options[0], width))
+            return new
+        value, _, width = padded_runs(new.children, node.options)
+        return Apply(node.name, [value], (node.options[0], width))
 
     def visit_seq(self, body: Seq) -> Stmt:
         outer, stmts = self._before, list[Stmt]()
@@ -106,7 +101,7 @@ class _ToSends(Mutator):
             return Seq()
         if new.header is None:
             return new
-        slots: Expr = Load(new.header_type, buffer_of(new.header), offset_of(new.header))
+        slots = addresses_of(new)
         if slots.type.elem is u64:
             slots = Cast(s64.x(slots.type.lanes), slots - Cast(u64, new.memory))
         return attrs.evolve(new, address=slots)
@@ -125,18 +120,6 @@ class _ToSends(Mutator):
         return Seq([Alloc(again), self.mutate(Seq([test])), attrs.evolve(loop, cond=Load(s32, again).ne(0), body=body)])
 
 
-def _accesses(kernel: Kernel) -> dict[Buffer, list[Load]]:
-    found, seen = defaultdict[Buffer, list[Load]](list), set[Expr]()
-    for stmt in statements(kernel):
-        own = place_of(stmt) if isinstance(stmt, Store) else data_of(stmt) if isinstance(stmt, Send) else None
-        nodes = postorder([*stmt.exprs, *([] if own is None else [own])], seen)
-        seen.update(nodes)
-        for node in nodes:
-            if isinstance(node, Load):
-                found[node.buffer].append(node)
-    return found
-
-
 class _ToItems(Mutator):
     """`items` has the widest access of each buffer that holds vectors."""
 
@@ -144,10 +127,10 @@ class _ToItems(Mutator):
 
     def __init__(self, kernel: Kernel) -> None:
         self._ranges = Ranges.of_kernel(kernel)
-        widest = {
-            b: max((load.type for load in loads), key=lambda t: t.lanes) for b, loads in _accesses(kernel).items()
-        }
-        self.items = {buffer: type_ for buffer, type_ in widest.items() if type_.lanes > 1}
+        self.items: dict[Buffer, Type] = {}
+        for node in nodes_of(kernel):
+            if isinstance(node, Load) and node.type.lanes > self.items.get(node.buffer, s32).lanes:
+                self.items[node.buffer] = node.type
 
     def _is_whole(self, place: Load) -> bool:
         item, starts = self.items.get(place.buffer), self._ranges.of(place.offset)

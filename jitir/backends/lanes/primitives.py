@@ -1,4 +1,7 @@
-"""The operations of a warp or a sub-group. They exist only between `distribute` and the emitter."""
+"""The operations of a warp or a sub-group. They exist only between `distribute` and the emitter.
+
+The first arguments of each call that moves data are the memory, the registers, the offsets and the bytes at each.
+"""
 
 from __future__ import annotations
 
@@ -77,11 +80,11 @@ def _predicated_load(site: CallSite, size: int) -> str:
 
 
 def _move_code(site: CallSite, is_load: bool) -> str:
-    memory, _, offsets, mask, size_operand = list[Any](site.operands)
+    memory, _, offsets, size_operand, mask = list[Any](site.operands)
     size, space = size_operand.bits, buffer_of(memory).space
     count, pointer = size // 4, site._support.dialect.pointer(_WORDS[size], space)
     address, words = f"{site.args[0]} + {_slot(site, 2)}", f"((u32 *){site.args[1]} + {count} * @)"
-    enabled = "true" if mask is None else _slot(site, 3)
+    enabled = "true" if mask is None else _slot(site, 4)
     parts = [f"_words.{letter}" for letter in "xyzw"[:count]] if count > 1 else ["_words"]
     if is_load and mask is not None and site.dialect == "cuda" and space is Space.GLOBAL:
         statement = f"{_predicated_load(site, size)}({words}, {address}, {enabled});"
@@ -164,4 +167,4 @@ def block_load(memory: Buffer, data: Expr, offsets: Expr, size: int, is_intel_gp
 
 def wide_move(is_load: bool, memory: Buffer, data: Expr, offsets: Expr, mask: Expr | None, size: int) -> Call:
     """Moves `size` aligned bytes at each offset. A disabled load gives zeros."""
-    return Call((_LOAD if is_load else _STORE).name, [memory, data, offsets, mask, size])
+    return Call((_LOAD if is_load else _STORE).name, [memory, data, offsets, size, mask])
