@@ -11,8 +11,9 @@ from .analysis.registers import peak_bytes as peak_bytes
 from .analysis.scoped import ScopedMutator as ScopedMutator
 from .analysis.tiling import tiled_loop_info as tiled_loop_info, untiled_shape as untiled_shape
 from .backends.calls import CallSite as CallSite
+from .backends.lanes.mapping import HardwareThread as HardwareThread
 from .backends.runtime.compiled import Compiled as Compiled
-from .backends.source import emit as emit
+from .backends.source import emit as emit, hardware_thread as hardware_thread
 from .build.builder import Builder as Builder
 from .build.symbolic import from_sympy as from_sympy
 from .build.tensors import Registers as Registers, Tensor as Tensor, convert as convert
@@ -37,6 +38,7 @@ from .files import (
     to_text as to_text,
 )
 from .fitting.compiling import compile as compile
+from .fitting.model import Estimate as Estimate, estimate as estimate
 from .fitting.search import Fit as Fit, fit as fit
 from .interp.check import check as check
 from .interp.run import run as run

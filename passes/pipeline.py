@@ -11,7 +11,6 @@ from jitir.ir.kernel import Kernel, Module, as_module
 from jitir.ir.target import Target
 from jitir.ir.verify import verify
 from jitir.passes.base import Context, Pass, Program
-from jitir.passes.for_compilers import per_lane
 from jitir.passes.registry import PASSES, PassLike, as_pipeline, require_options
 
 
@@ -46,12 +45,19 @@ def optimize(
         if after_each:
             after_each(each, program, time.perf_counter() - start)
     for kernel in as_module(program).kernels if strict else ():
-        thread = per_lane(kernel)[0] if kernel.target.compiler else kernel
-        if (peak := max(context.measure(thread).with_temporaries, default=0)) > kernel.target.budget:
-            raise BudgetError(
-                f"{kernel.name} needs {peak} bytes of registers, and the budget is {kernel.target.budget}"
-            )
+        _require_fit(kernel, context)
     return program
+
+
+def _require_fit(kernel: Kernel, context: Context) -> None:
+    if kernel.target.compiler:
+        from jitir.fitting.model import estimate  # The back ends are slow to load, and most runs need none.
+
+        if (expected := estimate(kernel)).spills:
+            needs = f"about {expected.registers} registers, and is expected to spill {expected.spills} bytes"
+            raise BudgetError(f"{kernel.name} needs {needs}")
+    elif (peak := max(context.measure(kernel).with_temporaries, default=0)) > kernel.target.budget:
+        raise BudgetError(f"{kernel.name} needs {peak} bytes of registers, and the budget is {kernel.target.budget}")
 
 
 def _verify_result(program: Kernel | Module, made_by: Pass) -> None:
