@@ -197,3 +197,62 @@ def test_a_pass_that_raises_is_not_taken_for_a_difference(cli, tmp_path, monkeyp
     status, out, err = cli("opt", CONV, "--passes", "raising:rewrite", "--check")
     assert (status, out) == (4, "")
     assert 'raising.py", line 2' in err and "AttributeError" in err
+
+
+@pytest.mark.parametrize("command", ["opt", "explain", "sweep", "pressure --html -"])
+def test_an_option_for_one_pass_reaches_that_pass_alone(cli, command):
+    def output(option):
+        status, out, _ = cli(*command.split(), CONV, "--regs", 64, "--passes", "unroll", "--option", option)
+        return status, out
+
+    assert output("unroll.growth=8") == output("growth=8") != output("growth=1")
+    assert output("plan.growth=8")[0] == 2
+
+
+@pytest.mark.parametrize("words", [["opt"], ["explain"], ["reduce", "--test", "true"]])
+def test_a_file_is_not_replaced_by_one_of_its_kernels(cli, tmp_path, words):
+    path, text = tmp_path / "kernel.ir", "x.s32 = (nil)\nuse(x)\n"
+    path.write_text(text)
+    status, _, err = cli(*words, path, "-o", path)
+    assert (status, path.read_text()) == (2, text) and "it is an input" in err
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("opt --inputs mine.npz", "need --check"),
+        ("opt --check --samples 0", "--samples must be more than 0"),
+        ("sweep --jobs 99999999999", "at most 4096"),
+        ("sweep --csv a.png --plot ./a.png", "name one file"),
+    ],
+)
+def test_options_that_cannot_work_are_refused_before_the_work(cli, words, cause):
+    if "--plot" in words:
+        pytest.importorskip("matplotlib")
+    status, out, err = cli(*words.split(), CONV)
+    assert (status, out) == (2, "") and cause in err and "overhead" not in err
+
+
+def test_stages_knows_the_users_targets_and_the_kernels_of_its_log(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("jitir.ir.target.TARGETS", dict(j.ir.target.TARGETS))
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "own_target.py").write_text("import jitir\njitir.register_target(jitir.Target('Own', 32))")
+    (log := tmp_path / "run.log").write_text("[TRACE]  === After simplify_pass\n[TRACE]  use(1)\n[TRACE]  \n")
+    assert "kernel 1: Own" in cli("stages", log, "--import", "own_target", "--target", "own")[1]
+    assert "there is no kernel 2" in cli("stages", log, "--kernel", 2)[2]
+
+
+def test_a_function_that_the_module_of_a_pass_registers_is_known_everywhere(tmp_path):
+    (tmp_path / "twice.py").write_text(
+        "import jitir\njitir.register(jitir.defined_function('twice', lambda args, _: args[0] + args[0], 1))\n"
+        "class Drop(jitir.Mutator):\n    def visit_call(self, call):\n"
+        "        return jitir.Seq() if '@twice' in str(call) else call\n"
+    )
+    (tmp_path / "k.jir").write_text("jitir 2\nkernel k {\nparam x.s32\nuse(@twice(x))\n}\n")
+
+    def run(*words):
+        return subprocess.run([*JITIR, *words, "--passes", "twice:Drop"], cwd=tmp_path, capture_output=True, text=True)
+
+    assert run("sweep", "k.jir", "--regs", "64", "--jobs", "2").returncode == 0
+    assert run("fuzz", "--mutate", "k.jir", "--cases", "16", "--jobs", "2").returncode == 1
+    assert run("fuzz", "--replay", next((tmp_path / "findings").iterdir())).stdout.startswith("behaviour in twice:Drop")

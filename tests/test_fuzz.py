@@ -13,7 +13,8 @@ from jitir.generate import extensions
 from jitir.passes import Pass
 from jitir.testing import check_pass, extend
 from jitir.tools.fuzz.campaign import Campaign
-from jitir.tools.fuzz.cases import read_case, steps_of
+from jitir.tools.fuzz.cases import Case, read_case, steps_of
+from jitir.tools.fuzz.reducer import Reducer
 
 USER_CODE = """
 import attrs
@@ -230,3 +231,23 @@ def test_a_pass_on_modules_names_its_inputs_and_its_comparison(own_extensions):
     extend("twice", programs=[program], compare=compare)
     with pytest.raises(AssertionError, match=r"(?s)it launches more often.*host main"):
         check_pass(Pass("twice", twice, on_module=True))
+
+
+def test_an_option_for_one_pass_is_checked_saved_and_replayed(cli, folder):
+    assert "growth must be" in cli("fuzz", "--passes", "unroll", "--option", "unroll.growth=0")[2]
+    text = (ROOT / "tests" / "formats" / "case1.jir").read_text()
+    (folder / "c.jir").write_text(text.replace('"growth"', '"unroll.growth"'))
+    assert read_case("c.jir", j.read_module("c.jir"), None).options == {"unroll.growth": "8"}
+
+
+def test_reducing_a_loop_at_the_top_of_its_type_never_makes_it_long():
+    tried = []
+
+    def keeps_its_loop(case):
+        loops = [stmt for stmt in j.statements(case.program.kernels[0]) if isinstance(stmt, j.For)]
+        tried.extend(loop.bound.bits - loop.init.bits for loop in loops)
+        return case if loops and tried[-1] > 0 else None
+
+    body = "for (i = 2147483641; i < 2147483645; i += 2) {\nuse(i)\n}"
+    Reducer(Case(j.Module([kernel(body)]), ()), keeps_its_loop).run()
+    assert max(tried) == 4 and min(tried) <= 1

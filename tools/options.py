@@ -4,16 +4,43 @@ from __future__ import annotations
 
 import argparse
 import os
-import sys
+from collections.abc import Callable
 from typing import Any
 
 import attrs
 
-from jitir.errors import UsageError
+from jitir.errors import JitirError, UsageError
 from jitir.files import contents, read_module
 from jitir.ir.kernel import Kernel, Module
-from jitir.plugins import user_code
 from jitir.tools.output import check_destination
+
+Parser = argparse.ArgumentParser | argparse._ArgumentGroup
+_KEYWORDS = ("program", "passes", "target", "regs", "reserved", "strict", "context", "after_each")  # Of `optimize`.
+
+
+def add_number(
+    parser: Parser, flag: str, kind: Callable[[str], float], default: float | None, meaning: str, most: float = 1e18
+) -> None:
+    """An option that takes a number above 0."""
+
+    def number(text: str) -> float:
+        if not 0 < (value := kind(text)) <= most:
+            raise JitirError(f"{flag} must be more than 0 and at most {most:g}, got {text}")
+        return value
+
+    meaning += "" if default is None else f" (default: {default:.0f})"
+    parser.add_argument(flag, type=number, default=default, metavar="N", help=meaning)
+
+
+def add_list(parser: Parser, flag: str, metavar: str, meaning: str, dest: str | None = None) -> None:
+    """An option that may be repeated."""
+    parser.add_argument(flag, dest=dest, action="append", default=[], metavar=metavar, help=meaning)
+
+
+def add_import_option(parser: Parser) -> None:
+    add_list(
+        parser, "--import", "MODULE", "load a module first, for the targets and intrinsics that it registers", "imports"
+    )
 
 
 def add_input_options(parser: argparse.ArgumentParser, regs: bool = True) -> None:
@@ -24,26 +51,13 @@ def add_input_options(parser: argparse.ArgumentParser, regs: bool = True) -> Non
     if regs:
         group.add_argument("--regs", type=int, metavar="N", help="registers per thread, in place of the file's")
     group.add_argument("--reserved", type=int, metavar="N", help="registers kept out of the budget (default: 16)")
-    group.add_argument(
-        "--import",
-        dest="imports",
-        action="append",
-        default=[],
-        metavar="MODULE",
-        help="load a module first, for the targets and intrinsics that it registers",
-    )
+    add_import_option(group)
 
 
 def add_pass_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("passes")
     group.add_argument("--passes", metavar="A,B", help="names or module:function, or none (default: default)")
-    group.add_argument(
-        "--option",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="an option of a pass; see `jitir passes`",
-    )
+    add_list(group, "--option", "KEY=VALUE", "an option of a pass; see `jitir passes`")
 
 
 def pass_options(args: argparse.Namespace) -> dict[str, Any]:
@@ -52,39 +66,25 @@ def pass_options(args: argparse.Namespace) -> dict[str, Any]:
     options = {}
     for text in args.option:
         key, equals, value = text.partition("=")
-        if not equals or key in (
-            "program",
-            "passes",
-            "target",
-            "regs",
-            "reserved",
-            "strict",
-            "context",
-            "after_each",
-        ):
+        if not equals or key in _KEYWORDS:
             known = sorted({option for each in PASSES.values() for option in each.options})
             raise UsageError(f"--option takes KEY=VALUE with a key such as {', '.join(known)}; got {text!r}")
         options[key] = value
     return options
 
 
-def load_user_code(args: argparse.Namespace) -> None:
-    """Modules that the user names are also looked for in the current folder, as `python -m` does."""
-    names_code = ":" in f"{getattr(args, 'passes', '')}{getattr(args, 'option', '')}"
-    if (args.imports or names_code) and os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    for name in args.imports:
-        user_code(name, f"cannot import {name}")
-
-
 def load_module(path: str, args: argparse.Namespace) -> Module:
-    load_user_code(args)
     return read_module(path, args.kernel, args.after, target=args.target, regs=args.regs, reserved=args.reserved)
+
+
+def add_pair_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("first", metavar="A", help="the kernel whose inputs and ranges are used")
+    parser.add_argument("second", metavar="B")
+    add_input_options(parser)
 
 
 def load_pair(args: argparse.Namespace) -> tuple[Module, Module]:
     """Two files to compare. `--kernel` and `--after` apply to each that has several kernels or stages."""
-    load_user_code(args)
     paths = args.first, args.second
     sizes = [contents(path) for path in paths] if (args.kernel, args.after) != (None, None) else [(1, 1)] * 2
     modules = []
@@ -96,11 +96,9 @@ def load_pair(args: argparse.Namespace) -> tuple[Module, Module]:
 
 
 def check_kernel_destination(args: argparse.Namespace) -> None:
-    """A file may be replaced by its own result, unless that would lose a part of it. That of oneDNN's text
-    would lose its other stages, or the rest of its log."""
+    """A file may be replaced by its own result, unless that would lose its other kernels or stages, or a log."""
     check_destination(args.output)
     if args.output is not None and os.path.realpath(args.output) == os.path.realpath(args.file):
-        load_user_code(args)
         _, stages = contents(args.file)
         is_whole = args.kernel is None and args.emit == "jitir" and stages == 0
         check_destination(args.output, [] if is_whole else [args.file])

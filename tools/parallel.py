@@ -5,14 +5,16 @@ from __future__ import annotations
 import argparse
 import multiprocessing
 import os
+import pickle
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Executor, Future, ProcessPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from importlib import import_module
 from multiprocessing.connection import Connection, wait
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 from jitir.errors import JitirError, UsageError
 
@@ -22,6 +24,19 @@ if TYPE_CHECKING:
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _CONNECT_SECONDS = 10
+_MOST_JOBS = 4096
+
+
+class Parcel(Generic[_Item]):
+    """A kernel for a worker, which must import the modules that register its functions before it unpickles."""
+
+    def __init__(self, value: _Item, imports: Iterable[str] = ()) -> None:
+        self._pickled, self._imports = pickle.dumps(value), tuple(imports)
+
+    def open(self) -> _Item:
+        for name in self._imports:
+            import_module(name)
+        return pickle.loads(self._pickled)  # type: ignore[no-any-return]
 
 
 def add_parallel_options(parser: argparse.ArgumentParser) -> None:
@@ -36,8 +51,8 @@ def open_executor(jobs: int = 1, scheduler: str | None = None) -> AbstractContex
     An exception in the block, such as Ctrl-C, drops the unfinished work at once. Other processes start
     afresh: a task must pickle, and must itself import any module that registers a target or an intrinsic.
     """
-    if jobs < 1:
-        raise UsageError(f"--jobs must be at least 1, got {jobs}")
+    if not 1 <= jobs <= _MOST_JOBS:
+        raise UsageError(f"--jobs must be at least 1 and at most {_MOST_JOBS}, got {jobs}")
     if scheduler is not None:
         return _dask_cluster(scheduler)
     return nullcontext(_InProcess()) if jobs == 1 else _local_processes(jobs)

@@ -1,6 +1,6 @@
 """One module per command, each with `add_arguments(parser)` and `run(args)`, which returns the exit status."""
 
-BAD_INPUT = 2  # An exit status.
+DIFFERENT, BAD_INPUT, UNDECIDED, CRASHED, INTERRUPTED, PIPE_CLOSED = 1, 2, 3, 4, 130, 141  # Exit statuses.
 COMMANDS = {
     "opt": "optimise a kernel",
     "check": "compare what two kernels do, on sampled inputs",

@@ -10,9 +10,8 @@ from typing import Any, TextIO
 from jitir.errors import Location, UsageError
 from jitir.ir.expr import Buffer
 from jitir.ir.kernel import Kernel, Module, as_module
-from jitir.tools.options import add_input_options, load_pair, only_kernel
-
-DIFFERENT, UNDECIDED = 1, 3
+from jitir.tools.commands import DIFFERENT, UNDECIDED
+from jitir.tools.options import add_number, add_pair_arguments, load_pair, only_kernel
 
 
 def add_comparison_options(parser: argparse.ArgumentParser) -> None:
@@ -24,15 +23,13 @@ def add_comparison_options(parser: argparse.ArgumentParser) -> None:
 def add_check_options(parser: argparse.ArgumentParser) -> None:
     add_comparison_options(parser)
     parser.add_argument("--seed", type=int, default=0, help="picks the sampled inputs (default: 0)")
-    parser.add_argument("--samples", type=int, default=12, metavar="N", help="how many inputs to try (default: 12)")
-    parser.add_argument("--steps", type=int, default=1_000_000, metavar="N", help="cut a run short after so many")
+    add_number(parser, "--samples", int, 12, "how many inputs to try")
+    add_number(parser, "--steps", int, 1_000_000, "cut a run short after so many")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("first", metavar="A", help="the kernel whose inputs and ranges are used")
-    parser.add_argument("second", metavar="B")
     add_check_options(parser)
-    add_input_options(parser)
+    add_pair_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -84,9 +81,6 @@ def report_check(
 ) -> int:
     from jitir.interp.check import check
 
-    for name in ("samples", "steps"):
-        if getattr(args, name) < 1:
-            raise UsageError(f"--{name} must be at least 1, got {getattr(args, name)}")
     compare, fixed = args.compare or compare, read_inputs(args.inputs, before)
     result = check(
         before, after, seed=args.seed, count=args.samples, max_steps=args.steps, fixed=fixed, compare=compare

@@ -9,6 +9,7 @@ from jitir.files import STYLES, to_text
 from jitir.ir.kernel import Module
 from jitir.tools.options import (
     add_input_options,
+    add_list,
     add_pass_options,
     check_kernel_destination,
     for_style,
@@ -23,12 +24,9 @@ from jitir.tools.report.pipelines import known_options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a kernel in either style, or a oneDNN log")
-    for flag, meaning in (
-        ("--pin", "give this value its register before any other, and show what that costs"),
-        ("--forbid", "give this value no register, and show what that costs"),
-        ("--why", "show only what concerns this value"),
-    ):
-        parser.add_argument(flag, action="append", default=[], metavar="NAME", help=meaning)
+    add_list(parser, "--pin", "NAME", "give this value its register before any other, and show what that costs")
+    add_list(parser, "--forbid", "NAME", "give this value no register, and show what that costs")
+    add_list(parser, "--why", "NAME", "show only what concerns this value")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     parser.add_argument("-o", dest="output", metavar="OUT", help="also write the optimised kernel here")
     parser.add_argument("--emit", choices=STYLES, default="jitir", help="the style of that kernel (default: jitir)")

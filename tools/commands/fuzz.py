@@ -12,6 +12,7 @@ import re
 import shlex
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor
 from functools import lru_cache
@@ -25,6 +26,7 @@ from jitir.generate.random_exprs import FEATURES, known_features
 from jitir.ir.kernel import Module
 from jitir.passes import PASSES
 from jitir.prover.proof import require_z3
+from jitir.tools.commands import DIFFERENT
 from jitir.tools.commands.check import add_comparison_options, read_inputs
 from jitir.tools.fuzz.batches import Batch, run_batch
 from jitir.tools.fuzz.campaign import SIZE
@@ -32,14 +34,12 @@ from jitir.tools.fuzz.cases import case_text, checked_options, read_case, replay
 from jitir.tools.fuzz.judge import SECONDS_PER_PASS, Finding, Judge, Tally
 from jitir.tools.fuzz.reducer import shrunk
 from jitir.tools.fuzz.texts import PARSER, judge_text, shrunk_text
-from jitir.tools.options import load_user_code, pass_options
+from jitir.tools.options import add_import_option, add_list, add_number, pass_options
 from jitir.tools.output import write_output
-from jitir.tools.parallel import add_parallel_options, as_finished, open_executor, progress_bar
+from jitir.tools.parallel import Parcel, add_parallel_options, as_finished, open_executor, progress_bar
 
-FOUND = 1
 SECONDS = 30.0
 _PROOF_SECONDS = 1.0
-_MAX_SIZE = 10_000
 _CASES_PER_BATCH, _MUTANTS_PER_BATCH = 20, 4
 _BATCHES_ON_A_CLUSTER = 64
 
@@ -47,19 +47,19 @@ _BATCHES_ON_A_CLUSTER = 64
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--passes", metavar="A,B", help="names or module:function, which run in random orders (default: all)")
-    add("--option", action="append", default=[], metavar="KEY=VALUE", help="fix an option of a pass")
-    add("--seconds", type=float, metavar="N", help=f"stop after this long (default: {SECONDS:g}, without --cases)")
-    add("--cases", type=int, metavar="N", help="stop after this many kernels")
+    add_list(parser, "--option", "KEY=VALUE", "fix an option of a pass")
+    add_number(parser, "--seconds", float, None, f"stop after this long (default: {SECONDS:g}, without --cases)", 1e9)
+    add_number(parser, "--cases", int, None, "stop after this many kernels")
     add("--seed", type=int, default=0, metavar="S", help="picks the kernels (default: 0)")
     add("--out", default="findings", metavar="DIR", help="where findings are saved (default: findings)")
-    add("--size", type=int, default=SIZE, metavar="N", help=f"steps per kernel, of a few statements (default: {SIZE})")
+    add_number(parser, "--size", int, SIZE, "steps per kernel, of a few statements", 10_000)
     add("--features", metavar="A,B", help=f"what kernels may have (default: {','.join(sorted(FEATURES))})")
     add("--mutate", metavar="DIR", help="mutate the .jir and .ir files under this folder, in place of new kernels")
     add("--prove", action="store_true", help=f"also give the prover {_PROOF_SECONDS:g} s on each change")
     add("--parser", action="store_true", help="test the parser on mutated text, in place of the passes")
     add("--replay", metavar="FILE", help="run one saved finding again")
-    add("--hang", type=float, default=SECONDS_PER_PASS, metavar="N", help="CPU seconds that one pass may take")
-    add("--import", dest="imports", action="append", default=[], metavar="MODULE", help="load a module first")
+    add_number(parser, "--hang", float, SECONDS_PER_PASS, "CPU seconds that one pass may take", 1e6)
+    add_import_option(parser)
     add_comparison_options(parser)
     add_parallel_options(parser)
 
@@ -68,7 +68,6 @@ def run(args: argparse.Namespace) -> int:
     _check_arguments(args)
     if args.prove:
         require_z3()
-    load_user_code(args)
     if args.replay is not None:
         return _replay(args)
     session = _Session(args)
@@ -79,14 +78,10 @@ def run(args: argparse.Namespace) -> int:
     finally:
         if session.tally.cases:
             print(session.summary())
-    return FOUND if session.findings else 0
+    return DIFFERENT if session.findings else 0
 
 
 def _check_arguments(args: argparse.Namespace) -> None:
-    for name, most in (("seconds", 1e9), ("cases", 1e18), ("size", _MAX_SIZE), ("hang", 1e6)):
-        value = getattr(args, name)
-        if value is not None and not 0 < value <= most:
-            raise UsageError(f"--{name} must be more than 0 and at most {most:g}, got {value}")
     if args.inputs is not None and (args.parser or (args.mutate is None and args.replay is None)):
         raise UsageError("--inputs needs a kernel of yours to give them to: add --mutate FILE or --replay FILE")
     existing = next(folder for folder in (Path(args.out), *Path(args.out).absolute().parents) if folder.exists())
@@ -101,11 +96,10 @@ def _replay(args: argparse.Namespace) -> int:
         case = read_case(args.replay, read_module(args.replay), args.passes)
         if case is None:
             raise UsageError("this is no saved case; for a plain kernel, use jitir reduce", Location(args.replay, 0))
-        options = case.options | checked_options(case.steps, pass_options(args))
         judge = Judge(seconds=args.hang, compare=args.compare, fixed=read_inputs(args.inputs, case.program))
-        finding = judge(attrs.evolve(case, options=options))
+        finding = judge(case.with_options(pass_options(args)))
     print(finding or "no finding")
-    return FOUND if finding else 0
+    return DIFFERENT if finding else 0
 
 
 def _kernel_files(folder: str) -> list[Path]:
@@ -124,7 +118,7 @@ def _read(path: Path) -> Module:
 class _Session:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args, self.tally = args, Tally()
-        self.findings: dict[Finding, int] = {}  # With the number of cases that showed each.
+        self.findings = Counter[Finding]()  # With the number of cases that showed each.
         passes = ",".join(PASSES) if args.passes is None else args.passes
         self.steps = steps_of(passes)
         if not self.steps:
@@ -136,7 +130,7 @@ class _Session:
             raise UsageError("--inputs are those of one kernel, so --mutate must name one file")
         fixed = {} if args.inputs is None else read_inputs(args.inputs, _read(self.files[0]))
         judge = Judge(seconds=args.hang, proof_seconds=_PROOF_SECONDS * args.prove, compare=args.compare, fixed=fixed)
-        self.template = Batch(passes, tuple(args.imports), args.seed, args.size, features, options, judge, args.parser)
+        self.template = Batch(passes, args.seed, args.size, features, options, judge, args.parser)
         random.Random(args.seed).shuffle(self.files)
         self.seconds = args.seconds or (math.inf if args.cases else SECONDS)
         self.started = time.monotonic()
@@ -152,7 +146,7 @@ class _Session:
                 self.tally.add(tally)
                 bar.update(tally.cases)
                 for number, finding in found:
-                    self.findings[finding] = self.findings.get(finding, 0) + 1
+                    self.findings[finding] += 1
                     if self.findings[finding] == 1:
                         bar.write(self._saved(batch, number, finding))
                         sys.stdout.flush()
@@ -164,7 +158,8 @@ class _Session:
             if left <= 0:
                 return
             numbers = range(start, min(start + length, self.args.cases or sys.maxsize))
-            yield attrs.evolve(self.template, numbers=numbers, original=next(originals), deadline=time.time() + left)
+            original = Parcel(next(originals), self.args.imports)
+            yield attrs.evolve(self.template, numbers=numbers, original=original, deadline=time.time() + left)
 
     def _originals(self) -> Iterator[Module | None]:
         if not self.files:
@@ -220,7 +215,7 @@ class _Session:
         what = "texts" if self.args.parser else f"kernels of {tally.statements / tally.cases:.0f} statements on average"
         rate, count = tally.cases / max(seconds - self.shrinking, 1e-6), len(self.findings)
         lines.append(f"{tally.cases} {what} in {seconds:.1f} s, {rate:.0f} per second, seed {self.args.seed}")
-        hits = sum(self.findings.values())
+        hits = self.findings.total()
         lines.append(f"{count} distinct finding{'s' * (count > 1)}, in {hits} of them" if count else "no finding")
         if untested:
             lines[-1] += f"; {len(untested)} of the rules and branches never ran, so nothing is known of them"

@@ -19,7 +19,6 @@ from jitir.tools.options import (
     check_kernel_destination,
     for_style,
     load_module,
-    load_user_code,
     pass_options,
 )
 from jitir.tools.output import write_output
@@ -44,7 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     check_kernel_destination(args)
-    load_user_code(args)
+    if (args.inputs or args.compare) and not args.check:
+        raise UsageError("--inputs and --compare shape a check, so they need --check")
     pipeline = as_pipeline(args.passes)
     before = latest = for_style(load_module(args.file, args), args.emit)
     compare = "results" if any(each.equivalence == "results" for each in pipeline) else "events"

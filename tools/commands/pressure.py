@@ -10,14 +10,7 @@ from typing import Any
 
 from jitir.errors import UsageError
 from jitir.tools.commands import BAD_INPUT
-from jitir.tools.options import (
-    add_input_options,
-    add_pass_options,
-    load_module,
-    load_user_code,
-    only_kernel,
-    pass_options,
-)
+from jitir.tools.options import add_input_options, add_pass_options, load_module, only_kernel, pass_options
 from jitir.tools.output import check_destination, write_output
 from jitir.tools.report import StagePressure, pressure, pressure_by_stage, to_html
 from jitir.tools.report.peak import TOP
@@ -60,7 +53,6 @@ def run(args: argparse.Namespace) -> int:
 def _all_stages(args: argparse.Namespace) -> int:
     if args.html is not None or args.after is not None or args.vendor:
         raise UsageError("--html, --after and --vendor take one stage, so they cannot go with --all-stages")
-    load_user_code(args)
     stages = pressure_by_stage(args.file, args.kernel, target=args.target, regs=args.regs, reserved=args.reserved)
     if args.json:
         print(json.dumps(list(map(_stage_dict, stages)), indent=2))

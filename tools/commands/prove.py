@@ -7,8 +7,9 @@ import sys
 from typing import TextIO
 
 from jitir.ir.kernel import Kernel, Module
-from jitir.tools.commands.check import DIFFERENT, UNDECIDED, loses_host
-from jitir.tools.options import add_input_options, load_pair
+from jitir.tools.commands import DIFFERENT, UNDECIDED
+from jitir.tools.commands.check import loses_host
+from jitir.tools.options import add_pair_arguments, load_pair
 
 
 def add_proof_options(parser: argparse.ArgumentParser) -> None:
@@ -16,10 +17,8 @@ def add_proof_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("first", metavar="A", help="the kernel whose inputs and ranges are used")
-    parser.add_argument("second", metavar="B")
     add_proof_options(parser)
-    add_input_options(parser)
+    add_pair_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:

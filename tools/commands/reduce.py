@@ -13,14 +13,19 @@ from jitir.errors import Location, UsageError
 from jitir.files import STYLES, to_text
 from jitir.interp.check import CHECK_STEPS, SAMPLES
 from jitir.tools.commands.check import add_comparison_options, read_inputs
-from jitir.tools.fuzz.cases import Case, case_text, checked_options, read_case, replay_command, steps_of
+from jitir.tools.fuzz.cases import Case, case_text, read_case, replay_command, steps_of
 from jitir.tools.fuzz.external import CommandTest
 from jitir.tools.fuzz.judge import SECONDS_PER_PASS, Judge
 from jitir.tools.fuzz.reducer import Reducer, shrunk
-from jitir.tools.options import add_input_options, add_pass_options, load_module, pass_options
-from jitir.tools.output import check_destination, write_output
-
-SECONDS = 300.0
+from jitir.tools.options import (
+    add_input_options,
+    add_number,
+    add_pass_options,
+    check_kernel_destination,
+    load_module,
+    pass_options,
+)
+from jitir.tools.output import write_output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,8 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", dest="output", metavar="OUT", help="write the result here (default: standard output)")
     add("--test", metavar="COMMAND", help="a shell command that exits 0 while the kernel in the file {} still fails")
     add("--emit", choices=STYLES, default="jitir", help="the style that --test is given (default: jitir)")
-    add("--seconds", type=float, default=SECONDS, metavar="N", help=f"stop after this long (default: {SECONDS:g})")
-    add("--hang", type=float, default=SECONDS_PER_PASS, metavar="N", help="seconds that one pass or test may take")
+    add_number(parser, "--seconds", float, 300, "stop after this long")
+    add_number(parser, "--hang", float, SECONDS_PER_PASS, "seconds that one pass or test may take", 1e6)
     add("--seed", type=int, help="picks the sampled inputs (default: the saved one, or 0)")
     add_comparison_options(parser)
     add_pass_options(parser)
@@ -38,17 +43,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    check_destination(args.output)
-    if not (args.seconds > 0 and 0 < args.hang <= 1e6):
-        raise UsageError("--seconds and --hang must be more than 0, and --hang at most 1e+06")
+    check_kernel_destination(args)
     if args.emit != "jitir" and args.test is None:
         raise UsageError("--emit needs --test, since a saved case is in jitir's style")
     if args.test is not None and (args.compare or args.inputs):
         raise UsageError("--test judges the kernel by itself, so --compare and --inputs belong in its command")
     program = load_module(args.file, args)
     case = read_case(args.file, program, args.passes) or Case(program, steps_of(args.passes or "default"))
-    options = case.options | checked_options(case.steps, pass_options(args))
-    case = attrs.evolve(case, options=options, seed=case.seed if args.seed is None else args.seed)
+    case = attrs.evolve(case.with_options(pass_options(args)), seed=case.seed if args.seed is None else args.seed)
     smaller, text = _by_check(case, args) if args.test is None else _by_command(case, args)
     passes = f", passes {case.passes} -> {smaller.passes}" if smaller.steps else ""
     print(f"statements {case.size} -> {smaller.size}{passes}", file=sys.stderr)

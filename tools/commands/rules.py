@@ -8,10 +8,8 @@ from jitir.errors import UsageError
 from jitir.passes.apply_rules import as_rules
 from jitir.prover.proof import Verdict, require_z3
 from jitir.rules.library import RULES
-from jitir.tools.commands.check import DIFFERENT, UNDECIDED
-from jitir.tools.options import load_user_code
-
-_MAX_SECONDS = 1_000_000
+from jitir.tools.commands import DIFFERENT, UNDECIDED
+from jitir.tools.options import add_number
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,20 +17,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "passes", nargs="?", metavar="MODULE:NAME", help="a RuleSet, a Rule or a list of rules (default: simplify's)"
     )
     parser.add_argument("--prove", action="store_true", help="prove each rule for all values and constants")
-    parser.add_argument("--seconds", type=float, default=30, metavar="N", help="the time for one type (default: 30)")
-    parser.set_defaults(imports=[])
+    add_number(parser, "--seconds", float, 30, "the time for one type", 1e6)
 
 
 def run(args: argparse.Namespace) -> int:
-    load_user_code(args)
     rules = RULES if args.passes is None else as_rules(args.passes)
     if not rules:
         raise UsageError(f"{args.passes} holds no rules")
     if not args.prove:
         print(*(f"{rule.name}: {rule}" for rule in rules), sep="\n")
         return 0
-    if not 0 < args.seconds <= _MAX_SECONDS:
-        raise UsageError(f"--seconds must be more than 0 and at most {_MAX_SECONDS}, got {args.seconds:g}")
     require_z3()
     from jitir.prover.rules import prove_rule
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import os
 import re
 import sys
 
 from jitir.errors import UsageError
 from jitir.limits import MAX_REGS
 from jitir.tools.commands import BAD_INPUT
-from jitir.tools.options import add_input_options, load_user_code, pass_options
+from jitir.tools.options import add_input_options, add_list, pass_options
 from jitir.tools.output import check_destination, write_output
 from jitir.tools.parallel import add_parallel_options, open_executor
 from jitir.tools.report import Sweep, SweepInterrupted, plot, sweep
@@ -35,14 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--vendor", action="store_true", help="also show what NVRTC or ocloc reports, on their targets")
     group = parser.add_argument_group("passes")
     group.add_argument("--passes", action="append", metavar="A,B", help="a pipeline; repeat it to compare several")
-    group.add_argument("--option", action="append", default=[], metavar="KEY=VALUE", help="an option of a pass")
-    group.add_argument(
-        "--vary",
-        action="append",
-        default=[],
-        metavar="KEY=VALUES",
-        help="try an option of a pass at each value: a list such as 1,2,4, or whole numbers as FIRST:LAST[:STEP]",
-    )
+    add_list(group, "--option", "KEY=VALUE", "an option of a pass")
+    add_list(group, "--vary", "KEY=VALUES", "try an option of a pass at each of 1,2,4 or of FIRST:LAST[:STEP]")
     add_parallel_options(parser)
     add_input_options(parser, regs=False)
 
@@ -54,7 +49,8 @@ def run(args: argparse.Namespace) -> int:
     if args.plot is not None:
         plot_format(args.plot)
         check_destination(args.plot, args.files)
-    load_user_code(args)
+        if args.csv is not None and os.path.realpath(args.csv) == os.path.realpath(args.plot):
+            raise UsageError("--csv and --plot name one file")
     pipelines = args.passes or ["default"]
     options = known_options(pipelines, pass_options(args))
     try:
@@ -80,11 +76,17 @@ def run(args: argparse.Namespace) -> int:
     return _report(result, args)
 
 
+def _numbers(text: str, usual_step: int) -> range | None:
+    """Those of N or FIRST:LAST[:STEP], or None for other text. It is empty unless they rise."""
+    if not (match := _RANGE.fullmatch(text)):
+        return None
+    step = int(match[3] or usual_step)
+    return range(int(match[1]), int(match[2] or match[1]) + 1, step) if step else range(0)
+
+
 def _counts(text: str) -> range:
-    if match := _RANGE.fullmatch(text):
-        first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or DEFAULT_REGS.step)
-        if 1 <= first <= last <= MAX_REGS and step:
-            return range(first, last + 1, step)
+    if (counts := _numbers(text, DEFAULT_REGS.step)) and 1 <= counts[0] <= counts[-1] <= MAX_REGS:
+        return counts
     raise UsageError(f"--regs takes N or a rising FIRST:LAST:STEP, each from 1 to {MAX_REGS}; got {text!r}")
 
 
@@ -94,17 +96,12 @@ def _varied(texts: list[str]) -> dict[str, list[str]]:
     for text in texts:
         key, _, listed = text.partition("=")
         for part in map(str.strip, listed.split(",")):
-            values = [part] * bool(part)
-            if match := _RANGE.fullmatch(part):
-                first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
-                values = (
-                    list(map(str, range(first, last + 1, step))) if last - first < step * _MOST_VALUES and step else []
-                )
-            if not values:
+            values = [part] if (numbers := _numbers(part, 1)) is None else numbers
+            if not part or not 0 < len(values) <= _MOST_VALUES:
                 raise UsageError(
                     f"--vary takes KEY=A,B or a rising KEY=FIRST:LAST[:STEP] of at most {_MOST_VALUES}; got {text!r}"
                 )
-            varied.setdefault(key, []).extend(values)
+            varied.setdefault(key, []).extend(map(str, values))
     return varied
 
 
@@ -117,9 +114,8 @@ def _report(result: Sweep, args: argparse.Namespace) -> int:
         if result.rows and args.csv != "-":
             print(result)
     failed = [row for row in result.rows if row.status == ERROR]
-    for error in dict.fromkeys(
-        row.note if row.note.startswith(row.file) else f"{row.file}: {row.note}" for row in failed
-    ):
+    errors = (row.note if row.note.startswith(row.file) else f"{row.file}: {row.note}" for row in failed)
+    for error in dict.fromkeys(errors):
         print(f"jitir: error: {error}", file=sys.stderr)
     if args.plot is not None and any(row.overhead is not None for row in result.rows):
         plot(result, args.plot)

@@ -9,7 +9,6 @@ import threading
 import time
 import uuid
 from functools import lru_cache
-from importlib import import_module
 
 import attrs
 
@@ -19,12 +18,12 @@ from jitir.tools.fuzz.cases import steps_of
 from jitir.tools.fuzz.judge import Finding, Judge, Tally
 from jitir.tools.fuzz.steering import Scout
 from jitir.tools.fuzz.texts import judge_text, mutated_text
+from jitir.tools.parallel import Parcel
 
 
 @attrs.frozen
 class Batch:
     passes: str
-    imports: tuple[str, ...]
     seed: int
     size: int
     features: frozenset[str]
@@ -32,19 +31,20 @@ class Batch:
     judge: Judge
     parser: bool  # Whether it tests the parser, in place of the passes.
     numbers: range = range(0)
-    original: Module | None = None
+    original: Parcel[Module | None] = attrs.Factory(lambda: Parcel(None))
     deadline: float = math.inf  # By the wall clock. The first case runs anyway, in case the clocks disagree.
     run: uuid.UUID = attrs.Factory(uuid.uuid4)  # The same for all batches of one run.
 
     @property
     def campaign(self) -> Campaign:
-        for name in self.imports:
-            import_module(name)
         steps, scouts = steps_of(self.passes), _scouts(self.run, threading.get_ident())
-        return Campaign(steps, self.seed, self.size, self.features, self.options, self.original, self.judge, scouts)
+        return Campaign(
+            steps, self.seed, self.size, self.features, self.options, self.original.open(), self.judge, scouts
+        )
 
     def text(self, number: int) -> str:
-        program = self.original or self.campaign.case(number).program
+        campaign = self.campaign
+        program = campaign.original or campaign.case(number).program
         return mutated_text(program, random.Random(f"text {self.seed} {number}"))
 
 

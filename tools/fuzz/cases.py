@@ -21,7 +21,7 @@ from jitir.ir.kernel import Kernel, Module
 from jitir.ir.walk import statements
 from jitir.passes import PASSES, Context, Pass, as_pipeline
 from jitir.passes.apply_rules import RuleSet
-from jitir.passes.registry import PassLike
+from jitir.passes.registry import PassLike, listed, require_options
 from jitir.plugins import user_code
 from jitir.rules.rule import Rule
 from jitir.tools.fuzz.coverage import UserCode
@@ -44,10 +44,9 @@ class Step:
 
 
 def steps_of(given: str | Iterable[PassLike]) -> tuple[Step, ...]:
-    items = [name.strip() for name in given.split(",")] if isinstance(given, str) else given
     return tuple(
         Step(item if isinstance(item, str) and ":" in item else each.name, each, _code_of(item))
-        for item in items
+        for item in listed(given)
         for each in as_pipeline([item])
     )
 
@@ -69,6 +68,9 @@ class Case:
     def passes(self) -> str:
         return ",".join(step.spelling for step in self.steps) or "none"
 
+    def with_options(self, options: dict[str, str]) -> Case:
+        return attrs.evolve(self, options=self.options | checked_options(self.steps, options))
+
     @property
     def size(self) -> int:
         return sum(1 for kernel in kernels_of(self.program) for _ in statements(kernel))
@@ -80,17 +82,15 @@ def kernels_of(program: Module) -> list[Kernel]:
 
 def checked_options(steps: Sequence[Step], options: dict[str, str]) -> dict[str, str]:
     """Raises `UsageError` for an option that no pass takes, or a value that one refuses: neither is a finding."""
-    for key, value in options.items():
-        takers = [step.run for step in steps if key in step.run.options]
-        if not takers:
-            raise UsageError(f"none of these passes has an option {key}")
-        for each in takers:
-            try:
-                each(Kernel("empty", (), ()), Context({key: value}))
-            except UsageError:
-                raise
-            except Exception:  # A fault of the pass, which the judge will report.
-                continue
+    require_options([step.run for step in steps], options)
+    for step in steps:
+        try:
+            if step.run.own_options(options):
+                step.run(Kernel("empty", (), ()), Context(dict(options)))
+        except UsageError:
+            raise
+        except Exception:  # A fault of the pass, which the judge will report.
+            continue
     return options
 
 
@@ -128,8 +128,8 @@ def read_case(path: str, program: Module, passes: str | None) -> Case | None:
             f"it names passes that are not jitir's own; to run them, add --passes {listed}", Location(path, 0)
         )
     steps = steps_of(fields["passes"] if passes is None else passes)
-    taken = {key: value for key, value in fields["options"].items() if any(key in step.run.options for step in steps)}
-    return Case(program, steps, checked_options(steps, taken), fields["seed"], fields["inputs"] or None)
+    taken = {key: value for key, value in fields["options"].items() if any(step.run.takes(key) for step in steps)}
+    return Case(program, steps, {}, fields["seed"], fields["inputs"] or None).with_options(taken)
 
 
 def _field(key: str, text: str, loc: Location) -> Any:

@@ -59,7 +59,9 @@ def flattened(kernel: Kernel, position: int, stmt: Stmt) -> Iterator[Kernel]:
 
 
 def plainer(stmt: Stmt) -> Iterator[Stmt]:
-    """Without one of its optional parts."""
+    """Without one of its optional parts, or with few trips."""
+    if isinstance(stmt, For):  # Both ends at once: to lower only the start could make every later test a long run.
+        yield from (attrs.evolve(stmt, init=0, bound=trips, step=1) for trips in (1, 2))
     if isinstance(stmt, Store | Send) and stmt.mask is not None:
         yield attrs.evolve(stmt, mask=None)
     if isinstance(stmt, Send):

@@ -12,7 +12,6 @@ from jitir.ir.expr import Cast, Expr
 from jitir.ir.ops import is_pack, is_unpack
 from jitir.ir.order import postorder
 from jitir.ir.stmt import For, If, Let, Loop, Send, Stmt, Store, Switch
-from jitir.machine.costs import CostModel
 
 
 class LoopCost(NamedTuple):
@@ -29,43 +28,44 @@ def line_of(stmt: Stmt) -> int | None:
     return stmt.loc.line if stmt.loc else None
 
 
+def loops_around(place: Place) -> list[Place]:
+    return [block.owner for block in place.block.path if block.is_loop and block.owner]
+
+
+def loop_name(loop: Place) -> str:
+    return loop.stmt.var.name if isinstance(loop.stmt, For) else "while"
+
+
 def by_loop(outline: Outline, costs: Sequence[float], held: Sequence[int]) -> list[LoopCost]:
     """`costs` and `held` have a figure for each statement."""
-    own: dict[Place, float] = {}
-    nest: list[Place] = []
-    loops = []
+    own = {place: costs[place.at] for place in outline.places if isinstance(place.stmt, Loop)}
     for place in outline.places:
-        while nest and nest[-1].end < place.at:
-            nest.pop()
-        if isinstance(place.stmt, Loop):
-            loops.append((place, place.stmt.var.name if isinstance(place.stmt, For) else "while", len(nest)))
-            nest.append(place)
-        if nest:
-            own[nest[-1]] = own.get(nest[-1], 0) + costs[place.at]
+        if place not in own and (loops := loops_around(place)):
+            own[loops[-1]] += costs[place.at]
     return [
         LoopCost(
-            counter,
+            loop_name(loop),
             line_of(loop.stmt),
-            depth,
+            loop.block.level,
             trips=loop.blocks[0].runs / loop.block.runs if loop.block.runs else 0,
             own_overhead=own[loop],
             overhead=sum(costs[loop.at : loop.end + 1]),
             peak_bytes=max(held[loop.at : loop.end + 1]),
         )
-        for loop, counter, depth in loops
+        for loop in own
     ]
 
 
-def by_kind(outline: Outline, model: CostModel) -> dict[str, float]:
+def by_kind(outline: Outline) -> dict[str, float]:
     """The kinds that cost anything, costliest first."""
     headers = header_buffers(outline)
     nodes = postorder(expr for place in outline.places for expr in place.exprs)
     packed_masks = {node.a for node in nodes if isinstance(node, Cast) and is_unpack(node.type, node.a.type)}
     totals: dict[str, float] = defaultdict(float)
     for place in outline.places:
-        stmt, cost = place.stmt, outline.cost(place, model)
+        stmt, cost = place.stmt, outline.cost(place)
         if isinstance(stmt, Send | Store) and stmt.mask is not None:
-            of_mask = model.expr(stmt.mask) * place.block.runs
+            of_mask = outline.costs.expr(stmt.mask) * place.block.runs
             totals["masks"] += of_mask
             cost -= of_mask
         totals[_kind(stmt, headers, packed_masks)] += cost

@@ -5,8 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import os
-import pickle
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import nullcontext
 from importlib import import_module
@@ -18,11 +17,11 @@ import attrs
 from jitir.analysis.measure import Measured
 from jitir.errors import JitirError, UsageError
 from jitir.files import FilePath, read_module
-from jitir.ir.kernel import Kernel, Module
+from jitir.ir.kernel import Kernel, Module, as_module
 from jitir.ir.target import DEFAULT_TARGET, Target
 from jitir.passes import PASSES, as_pass, optimize
-from jitir.passes.registry import PassLike
-from jitir.tools.parallel import as_finished, open_executor, progress_bar
+from jitir.passes.registry import PassLike, listed
+from jitir.tools.parallel import Parcel, as_finished, open_executor, progress_bar
 from jitir.tools.report.demand import Demand, amount
 from jitir.tools.report.pipelines import known_options, options_for, pipeline_of
 from jitir.tools.report.table import Cell, Table, change
@@ -32,20 +31,8 @@ Source = FilePath | Kernel | Module
 OK, OVER, ERROR = "ok", "over budget", "error"
 DEFAULT_REGS = range(64, 257, 16)
 _FORMULA_STARTS = ("=", "+", "-", "@")
-_SCOPE_COLUMNS = {
-    "regs": "regs",
-    "budget_bytes": "budget B",
-    "peak_bytes": "peak B",
-    "regs_needed": "needs",
-    "overhead": "overhead",
-}
-_COMPILER_COLUMNS = {
-    "regs": "regs",
-    "regs_needed": "needs",
-    "spill_bytes": "spills B",
-    "warps": "warps",
-    "overhead": "overhead",
-}
+_SCOPE_COLUMNS = {"budget_bytes": "budget B", "peak_bytes": "peak B", "regs_needed": "needs"}
+_COMPILER_COLUMNS = {"regs_needed": "needs", "spill_bytes": "spills B", "warps": "warps"}
 _VENDOR_COLUMNS = {"vendor_regs": "compiler regs", "vendor_spill_bytes": "compiler spills B"}
 
 
@@ -118,7 +105,8 @@ def _group_text(rows: list[SweepRow]) -> str:
     if not first.kernel:
         return f"{first.file}: not read"
     title = f"{first.file}: " * bool(first.file) + f"{first.kernel} on {first.target}"
-    columns = dict(_COMPILER_COLUMNS if any(row.spill_bytes is not None for row in rows) else _SCOPE_COLUMNS)
+    of_model = _COMPILER_COLUMNS if any(row.spill_bytes is not None for row in rows) else _SCOPE_COLUMNS
+    columns = {"regs": "regs", **of_model, "overhead": "overhead"}
     columns |= _VENDOR_COLUMNS if any(row.vendor_regs is not None for row in rows) else {}
     given = SweepRow("", peak_bytes=first.input_peak_bytes, overhead=first.input_overhead)
     cells: list[list[Cell]] = [["(input)", *(getattr(given, name) for name in columns), None, None]]
@@ -147,25 +135,22 @@ class _Plan:
 
 @attrs.frozen
 class _Task:
-    """All that a worker needs, so that it reads no file. It may have to import before it can unpickle."""
+    """All that a worker needs, so that it reads no file."""
 
     position: int
     row: SweepRow
-    imports: tuple[str, ...]
-    kernel: bytes
+    kernel: Parcel[Kernel]
     plan: _Plan
     vendor: bool
 
 
 def _run(task: _Task) -> SweepRow:
-    for name in task.imports:
-        import_module(name)
-    kernel, row = pickle.loads(task.kernel), task.row
+    pipeline = pipeline_of(task.plan.passes)  # First, since the module of a pass may register the kernel's functions.
+    kernel, row = task.kernel.open(), task.row
     if (row.regs or 0) < kernel.target.reserved:
         return attrs.evolve(row, status=OVER, note=f"{kernel.target.reserved} registers are reserved")
-    result = Measured(optimize(kernel, pipeline_of(task.plan.passes), regs=row.regs, **task.plan.options))
+    result = Measured(optimize(kernel, pipeline, regs=row.regs, **task.plan.options))
     demand = Demand(result, task.vendor)
-    warps = demand.occupancy(demand.vendor.registers if demand.vendor else demand.regs_needed)
     return attrs.evolve(
         row,
         status=OVER if demand.excess else OK,
@@ -177,7 +162,7 @@ def _run(task: _Task) -> SweepRow:
         note=f"{amount(demand.excess, demand.target)} too many" if demand.excess else "",
         allocator_regs=demand.allocator_regs,
         spill_bytes=demand.estimate.spills if demand.estimate else None,
-        warps=warps[0] if warps else None,
+        warps=demand.occupancy[0] if demand.occupancy else None,
         vendor_regs=demand.vendor.registers if demand.vendor else None,
         vendor_spill_bytes=demand.vendor.spills if demand.vendor else None,
     )
@@ -210,7 +195,7 @@ def _named(pipelines: str | Iterable[Pipeline]) -> dict[str, tuple[PassLike, ...
     """Each pipeline by its name. jitir's own passes go by name too, since they do not pickle."""
     named: dict[str, tuple[PassLike, ...]] = {}
     for pipeline in [pipelines] if isinstance(pipelines, str) else pipelines:
-        items = [name.strip() for name in pipeline.split(",")] if isinstance(pipeline, str) else pipeline
+        items = listed(pipeline)
         names = [item if isinstance(item, str) else as_pass(item).name for item in items]
         passes = tuple(name if PASSES.get(name) is item else item for name, item in zip(names, items))
         label = ",".join(names) or "none"
@@ -248,58 +233,39 @@ def sweep(
     plans, imports = _plans(pipelines, options, vary or {}), tuple(imports)
     if (not budgets and regs is not None) or not plans:
         raise UsageError("a sweep needs at least one budget and one pipeline")
-    for extreme in (
-        min(budgets, default=None),
-        max(budgets, default=None),
-    ):  # A bad count or target is the caller's error, not one file's.
-        DEFAULT_TARGET.overridden(target, extreme, reserved=0)
+    for extreme in (min(budgets, default=None), max(budgets, default=None)):
+        DEFAULT_TARGET.overridden(target, extreme, reserved=0)  # The caller's error, and not one file's.
     for name in imports:
         import_module(name)
+    room = max(reserved, 1) if budgets and reserved is not None else None  # The file's count must not limit `reserved`.
     rows: list[SweepRow | None] = []
-    runs_per_kernel = len(budgets or ([0] if vary else DEFAULT_REGS)) * len(plans)
+    tasks: list[_Task] = []
 
-    def kernels_of(source: Source) -> Sequence[Kernel]:
-        if isinstance(source, Kernel):
-            source = Module([source])
-        if not isinstance(source, Module):
-            source = read_module(source, kernel, after, target=target)
-        # The file's own count of registers must not limit `reserved`.
-        return source.with_target(
-            target, None if reserved is None or not budgets else max(reserved, 1), reserved
-        ).kernels
+    def add_tasks(file: str, each: Kernel) -> None:
+        given, parcel = Measured(each), Parcel(each, imports)
+        common = SweepRow(file, each.name, each.target.name, input_peak_bytes=Demand(given).peak_bytes)
+        counts = budgets or ([each.target.regs] if vary else _usual_regs(each.target))
+        for ((name, setting), plan), count in product(plans.items(), counts):
+            row = attrs.evolve(common, pipeline=name, setting=setting, regs=count, input_overhead=given.overhead)
+            tasks.append(_Task(len(rows), row, parcel, plan, vendor))
+            rows.append(None)
 
-    def tasks() -> Iterator[_Task]:
+    try:
         for source in sources:
             file = "" if isinstance(source, Kernel | Module) else os.fspath(source)
             try:
-                kernels = kernels_of(source)
-            except JitirError as error:
-                kernels = ()
-                rows.append(SweepRow(file, note=str(error)))
-            bar.total = (bar.total or 0) - runs_per_kernel
-            for each in kernels:
-                counts = budgets or ([each.target.regs] if vary else _usual_regs(each.target))
-                bar.total += len(counts) * len(plans)
-                given, pickled = Measured(each), pickle.dumps(each)
-                common = SweepRow(
-                    file,
-                    each.name,
-                    each.target.name,
-                    input_peak_bytes=Demand(given).peak_bytes,
-                    input_overhead=given.overhead,
+                program = (
+                    source if isinstance(source, Kernel | Module) else read_module(file, kernel, after, target=target)
                 )
-                for (name, setting), plan in plans.items():
-                    for count in counts:
-                        rows.append(None)
-                        row = attrs.evolve(common, pipeline=name, setting=setting, regs=count)
-                        yield _Task(len(rows) - 1, row, imports, pickled, plan, vendor)
-
-    try:
+                for each in as_module(program).with_target(target, room, reserved).kernels:
+                    add_tasks(file, each)
+            except JitirError as error:
+                rows.append(SweepRow(file, note=str(error)))
         with (
             nullcontext(executor) if executor else open_executor() as runner,
-            progress_bar(len(sources) * runs_per_kernel, "run", progress) as bar,
+            progress_bar(len(tasks), "run", progress) as bar,
         ):
-            for task, future in as_finished(runner, _run, tasks()):
+            for task, future in as_finished(runner, _run, tasks):
                 try:
                     rows[task.position] = future.result()
                 except Exception as error:  # A user's pass may raise anything, and a worker may die.

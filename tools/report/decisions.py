@@ -17,7 +17,7 @@ from jitir.passes import Context, Remark, optimize
 from jitir.passes.registry import PassLike
 from jitir.tools.report.demand import Demand, amount, in_units, unit
 from jitir.tools.report.invariance import describe_lets
-from jitir.tools.report.peak import TOP, describe
+from jitir.tools.report.peak import TOP
 from jitir.tools.report.pipelines import pipeline_of
 from jitir.tools.report.table import Cell, Table, aligned, change, cut, figure
 
@@ -144,13 +144,10 @@ class Explanation:
         """Sentences on one name: how far each let of the input that has it could move, and every remark on it."""
         self.require_known(name)
         remarks = [str(remark) for remark in self.remarks if remark.subject == name]
-        if remarks:
-            return describe_lets(self.input.outline, name) + remarks
         kept = any(getattr(place.stmt.binds, "name", None) == name for place in self.output.outline.places)
-        fate = (
-            "The result still defines it." if kept else "The result computes it within its uses, or has no use for it."
-        )
-        return [*describe_lets(self.input.outline, name), f"No decision or refusal names {name}. {fate}"]
+        fate = "still defines it" if kept else "computes it within its uses, or has no use for it"
+        unnamed = f"No decision or refusal names {name}. The result {fate}."
+        return describe_lets(self.input.outline, name) + (remarks or [unnamed])
 
     @property
     def outcomes(self) -> dict[str, str]:
@@ -179,11 +176,8 @@ class Explanation:
             "refusals": list(map(_remark_dict, self.refusals)),
         }
         if self.baseline:
-            found |= {
-                "baseline": _figures(self.baseline.output, self.baseline.demands[1]),
-                "cost": self.cost,
-                "outcomes": self.outcomes,
-            }
+            baseline = _figures(self.baseline.output, self.baseline.demands[1])
+            found |= {"baseline": baseline, "cost": self.cost, "outcomes": self.outcomes}
         return found
 
     def table(self, done: bool, whole: bool = False) -> Table:
@@ -191,19 +185,10 @@ class Explanation:
         rows: list[list[Cell]] = []
         target = self.kernel.target
         for remark in self.decisions if done else self.refusals:
-            line, value = remark.loc.line if remark.loc else None, _value_text(remark)
-            value = value if whole else cut(value, _VALUE_WIDTH)
-            details: list[Cell] = [value or remark.reason] if done else [remark.reason, value]
-            rows.append(
-                [
-                    remark.subject,
-                    remark.action,
-                    remark.saves or None,
-                    in_units(remark.holds, target) or None,
-                    line,
-                    *details,
-                ]
-            )
+            value = _value_text(remark) if whole else cut(_value_text(remark), _VALUE_WIDTH)
+            figures = remark.saves or None, in_units(remark.holds, target) or None, remark.loc and remark.loc.line
+            details = [value or remark.reason] if done else [remark.reason, value]
+            rows.append([remark.subject, remark.action, *figures, *details])
         if done:
             return Table(["name", "action", ">saves", f">holds {unit(target)}", ">line", "what"], rows)
         return Table(["name", "action", ">would save", f">would hold {unit(target)}", ">line", "reason", "what"], rows)
@@ -218,7 +203,7 @@ class Explanation:
         }
         for (name, was), now in zip(given.figures().items(), result.figures().values()) if target.compiler else ():
             figures |= {name: now} if was == now else {f"{name} before": was, f"{name} after": now}
-        lines = [describe(self.kernel), aligned(figures)]
+        lines = [result.heading, aligned(figures)]
         if self.baseline:
             free, sizes = self.baseline.output, (self.baseline.demands[1].peak_bytes, result.peak_bytes)
             low, high = (in_units(size, target) for size in sizes)

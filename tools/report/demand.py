@@ -66,12 +66,23 @@ class Demand:
         return max(self.peak_bytes - self.budget_bytes, 0)
 
     @property
+    def heading(self) -> str:
+        target = self.target
+        return (
+            f"{self._measured.kernel.name} on {target.name}: {self.cap} registers of {target.grf_bytes} B, "
+            f"{target.reserved} reserved, budget {amount(self.budget_bytes, target)}"
+        )
+
+    @property
     def verdict(self) -> str:
         if self.excess:
             return f"OVER by {amount(self.excess, self.target)}, needs {self.regs_needed} registers"
         return f"{amount(self.budget_bytes - self.peak_bytes, self.target)} free, fits {self.regs_needed} registers"
 
-    def occupancy(self, registers: int) -> tuple[int, int] | None:
+    @property
+    def occupancy(self) -> tuple[int, int] | None:
+        """The warps that an SM holds, and the most that it could."""
+        registers = self.vendor.registers if self.vendor else self.regs_needed
         return occupancy(self.target, min(registers, self.cap), self._threads)
 
     def figures(self) -> dict[str, str]:
@@ -83,7 +94,7 @@ class Demand:
             cost = figure(self.estimate.spill_instructions)
             spills = f"about {self.estimate.spills} B of stores and loads, {cost} instructions per thread"
             found["spills"] = spills if self.estimate.spills else "none expected"
-        if warps := self.occupancy(self.vendor.registers if self.vendor else self.regs_needed):
+        if warps := self.occupancy:
             found["occupancy"] = f"{warps[0]} of {warps[1]} warps on an SM, in groups of {self._threads} threads"
         if real := self.vendor:
             found["compiler"] = (
@@ -94,9 +105,7 @@ class Demand:
 
     def spill_table(self, top: int) -> Table:
         spilled = self.estimate.spilled if self.estimate else []
-        rows: list[list[Cell]] = [
-            [each.name, each.bytes, each.loc.line if each.loc else None] for each in spilled[:top]
-        ]
+        rows: list[list[Cell]] = [[name, size, loc and loc.line] for name, size, loc in spilled[:top]]
         if rest := spilled[top:]:
             rows.append([f"{len(rest)} more", sum(each.bytes for each in rest), None])
         return Table(["value", ">stored and loaded B", ">line"], rows)
@@ -112,6 +121,6 @@ class Demand:
         if model := self.estimate:
             spilled = [{"name": name, "bytes": size, "line": loc and loc.line} for name, size, loc in model.spilled]
             found |= {"spill_bytes": model.spills, "spill_instructions": model.spill_instructions, "spilled": spilled}
-        if warps := self.occupancy(self.vendor.registers if self.vendor else self.regs_needed):
+        if warps := self.occupancy:
             found["occupancy"] = warps[0] / warps[1]
         return found | ({"vendor": attrs.asdict(self.vendor)} if self.vendor else {})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from jitir.analysis.outline import Outline
 from jitir.ir.stmt import For, Let
+from jitir.tools.report.breakdown import loop_name, loops_around
 from jitir.values.levels import VOLATILE, Levels
 
 
@@ -16,9 +17,7 @@ def describe_lets(outline: Outline, name: str) -> list[str]:
         elif isinstance(stmt, Let):
             levels.define(stmt.var, levels.of(stmt.value))
             if stmt.var.name == name:
-                loops = [block.owner.stmt for block in place.block.path if block.is_loop and block.owner]
-                counters = [loop.var.name if isinstance(loop, For) else "while" for loop in loops]
-                fact = _fact(outline, stmt, levels.of(stmt.var), counters)
+                fact = _fact(outline, stmt, levels.of(stmt.var), list(map(loop_name, loops_around(place))))
                 sentences.append(f"{f'{stmt.loc}: ' if stmt.loc else ''}{name} {fact}.")
     return sentences
 

@@ -21,7 +21,7 @@ from jitir.tools.report.breakdown import line_of
 from jitir.tools.report.decisions import Explanation, explain
 from jitir.tools.report.demand import amount, in_units, unit
 from jitir.tools.report.feeds import feeders, is_overhead
-from jitir.tools.report.peak import TEMPORARIES, TOP, Pressure, Value, describe, where
+from jitir.tools.report.peak import TEMPORARIES, TOP, Pressure, Value, where
 from jitir.tools.report.pipelines import pipeline_of
 from jitir.tools.report.table import Cell, Markup, Table, cut, figure, percent
 
@@ -43,7 +43,7 @@ def to_html(kernel: Kernel, passes: str | Iterable[PassLike] | None = None, *, s
     origin, names = ", ".join(filter(None, (source, stage))), ", ".join(each.name for each in pipeline) or "no passes"
     return Template(_asset("page.html")).substitute(
         title=escape(f"{kernel.name}{f' in {origin}' if origin else ''}, with {names}"),
-        subtitle=escape(describe(reports[0].kernel)),
+        subtitle=escape(reports[0].demand.heading),
         style=_asset("page.css"),
         script=_asset("page.js"),
         before=before.html(f"Before: {stage or 'the kernel as given'}"),
@@ -177,16 +177,10 @@ class _Side:
         costs, totals, leaders = self.report.costs, Counter[int](), dict[int, int]()
         for at in sorted(range(self._count), key=lambda at: -costs[at]):
             totals[leaders.setdefault(stmts[at][1] or -at, at)] += costs[at]  # type: ignore[assignment]
-        rows: list[list[Cell]] = [
-            [
-                stmts[at][1],
-                cost,
-                percent(cost, self.report.overhead),
-                _link(f"{self.name}-s{at}", cut(stmts[at][0], 56)),
-            ]
-            for at, cost in totals.most_common(TOP)
-            if cost
-        ]
+        rows: list[list[Cell]] = []
+        for at, cost in (+totals).most_common(TOP):
+            text, line = stmts[at]
+            rows.append([line, cost, percent(cost, self.report.overhead), _link(f"{self.name}-s{at}", cut(text, 56))])
         return Table([">line", ">cost", ">share", "its costliest statement"], rows)
 
     def _listing(self) -> list[str]:

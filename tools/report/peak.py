@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import cached_property
-from math import prod
 from operator import add
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Stmt
 from jitir.ir.target import Target
 from jitir.ir.verify import verify
-from jitir.machine.costs import CostModel
+from jitir.onednn.logs import Stage
 from jitir.passes.shorten_scopes import shortened
 from jitir.text.names import choose_names
 from jitir.text.syntax import as_identifier
@@ -70,12 +69,11 @@ class Pressure:
         self._measured = measured = Measured(kernel)
         self.outline = measured.outline
         self._ranges = live_ranges(self.outline, measured.scopes)
-        self._model = CostModel(kernel.target, self.outline.data)
         self.demand = Demand(measured, vendor)
         self.held = measured.with_temporaries
         self._temporaries = [whole - scopes for whole, scopes in zip(self.held, measured.pressure)]
         self.live = list(map(add, live_pressure(self._ranges, self.outline), self._temporaries))
-        self.costs = [self.outline.cost(place, self._model) for place in self.outline.places]
+        self.costs = list(map(self.outline.cost, self.outline.places))
         self.budget_bytes = self.demand.budget_bytes
         self.peak_bytes = self.demand.peak_bytes
         self.live_peak_bytes = max(self.live, default=0)
@@ -129,7 +127,7 @@ class Pressure:
 
     @cached_property
     def by_kind(self) -> dict[str, float]:
-        return by_kind(self.outline, self._model)
+        return by_kind(self.outline)
 
     @property
     def outside_loops(self) -> float:
@@ -222,7 +220,7 @@ class Pressure:
 
     def to_text(self, top: int = TOP) -> str:
         """Lists the `top` largest of the values that are held at the peak."""
-        parts = [f"{describe(self.kernel)}\n{aligned(self.figures())}"]
+        parts = [f"{self.demand.heading}\n{aligned(self.figures())}"]
         if self.peak_at:
             which = "As written, the" if self.kernel.target.compiler else "The"
             parts.append(f"{which} peak is at {where(self.peak_at)}\n  {cut(self.peak_at.text, 110)}")
@@ -238,15 +236,6 @@ class Pressure:
         return self.to_text()
 
 
-def describe(kernel: Kernel) -> str:
-    target = kernel.target
-    cap = target.regs_for(prod(kernel.threads))
-    return (
-        f"{kernel.name} on {target.name}: {cap} registers of {target.grf_bytes} B, "
-        f"{target.reserved} reserved, budget {amount((cap - target.reserved) * target.register_bytes, target)}"
-    )
-
-
 def where(statement: Statement) -> str:
     return f"line {statement.line}" if statement.line else f"statement {statement.number + 1}"
 
@@ -260,6 +249,14 @@ class StagePressure(NamedTuple):
     error: str = ""
 
 
+def numbered_stages(path: FilePath, kernel: int | None) -> dict[int, list[Stage]]:
+    """Those of each kernel of a log, or of the one with that number."""
+    kernels = dict(enumerate(stages(path), 1))
+    if kernel is not None and kernel not in kernels:
+        raise ParseError(f"there is no kernel {kernel}; they count from 1 to {len(kernels)}", Location(str(path), 0))
+    return kernels if kernel is None else {kernel: kernels[kernel]}
+
+
 def pressure_by_stage(
     path: FilePath,
     kernel: int | None = None,
@@ -269,12 +266,9 @@ def pressure_by_stage(
     reserved: int | None = None,
 ) -> list[StagePressure]:
     """Every stage of a oneDNN log, for each of its kernels or for the one with that number."""
-    kernels = stages(path)
-    if kernel is not None and not 1 <= kernel <= len(kernels):
-        raise ParseError(f"there is no kernel {kernel}; they count from 1 to {len(kernels)}", Location(str(path), 0))
     found = []
-    for number, its_stages in enumerate(kernels, 1):
-        for stage in its_stages if kernel in (None, number) else ():
+    for number, its_stages in numbered_stages(path, kernel).items():
+        for stage in its_stages:
             try:
                 parsed = stage.parse(target)
             except JitirError as error:

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from jitir.errors import UsageError
 from jitir.fitting.search import fit
 from jitir.ir.kernel import Kernel
 from jitir.passes import Pass, as_pipeline
-from jitir.passes.registry import PassLike
+from jitir.passes.registry import PassLike, listed, require_options
 
 _Passes = str | Iterable[PassLike] | None
 
@@ -23,19 +22,16 @@ _FIT = Pass("fit", _fitted, keeps_budget=False, keeps_cost=False, equivalence="r
 
 def pipeline_of(passes: _Passes) -> list[Pass]:
     """As `as_pipeline`, and the name `fit` stands for what `jitir fit` does."""
-    items = [name.strip() for name in passes.split(",")] if isinstance(passes, str) else passes
-    return as_pipeline(items and [_FIT if item == "fit" else item for item in items])
+    return as_pipeline(None if passes is None else [_FIT if item == "fit" else item for item in listed(passes)])
 
 
 def options_for(passes: _Passes, options: Mapping[str, Any]) -> dict[str, Any]:
     """Those that the pipeline takes."""
-    taken = {option for each in pipeline_of(passes) for option in each.options}
-    return {key: value for key, value in options.items() if key in taken}
+    pipeline = pipeline_of(passes)
+    return {key: value for key, value in options.items() if any(each.takes(key) for each in pipeline)}
 
 
 def known_options(pipelines: Iterable[_Passes], options: dict[str, Any]) -> dict[str, Any]:
     """`options`, if some pipeline takes each. Any other key could be mistaken for a keyword of the report."""
-    taken = {key for passes in pipelines for key in options_for(passes, options)}
-    if unknown := sorted(options.keys() - taken):
-        raise UsageError(f"none of these passes has an option {unknown[0]}")
+    require_options([each for passes in pipelines for each in pipeline_of(passes)], options)
     return options

@@ -22,8 +22,10 @@ _MOST_NAMED = 10  # Lines. More than this cannot be told apart, so they are colo
 _MOST_TICKS = 16
 _MARKERS = "o^sDv"
 _REGISTERS = "registers used, reserved ones included"
+_BUDGET = "registers per thread (--regs)"
 _GREY = "#666666"
 _Key = tuple[str, str, str]  # File, kernel and pipeline.
+_Legend = dict[str, Any]  # A line for each label.
 
 
 def plot_format(path: FilePath) -> str:
@@ -52,8 +54,17 @@ def plot(result: Sweep, path: FilePath | None = None) -> Figure:
     if not series:
         raise UsageError("the sweep has no figures to plot")
     figure = _new_figure()
-    is_varied = any(row.setting for row in result.rows)
-    (_by_setting if is_varied else _by_budget)(figure, series)
+    kernels = list(dict.fromkeys(key[:2] for key in series))
+    title = f"{len(kernels)} kernels" if len(kernels) > 1 else ": ".join(filter(None, kernels[0]))
+    if any(row.setting for row in result.rows):
+        legend, columns = _by_setting(figure, series), 3
+    else:
+        legend, columns = _by_budget(figure, series, relative=len(kernels) > 1), 2 if len(kernels) > 1 else 4
+        title += ", one line for each kernel and pipeline" * (len(kernels) > 1)
+    for axes in figure.axes:
+        axes.grid(alpha=0.25)
+    figure.suptitle(_plain(title))
+    figure.legend(legend.values(), map(_plain, legend), loc="outside lower center", ncols=columns)
     if path is not None:
         image = io.BytesIO()
         figure.savefig(image, format=plot_format(path), dpi=100)
@@ -61,7 +72,7 @@ def plot(result: Sweep, path: FilePath | None = None) -> Figure:
     return figure
 
 
-def _by_setting(figure: Figure, series: dict[_Key, list[SweepRow]]) -> None:
+def _by_setting(figure: Figure, series: dict[_Key, list[SweepRow]]) -> _Legend:
     """One line for each kernel, pipeline and budget, through its settings."""
     trade, needs = figure.subplots(1, 2)
     settings = list(dict.fromkeys(row.setting for rows in series.values() for row in rows))
@@ -72,7 +83,7 @@ def _by_setting(figure: Figure, series: dict[_Key, list[SweepRow]]) -> None:
         for regs in budgets
         if (its := [row for row in rows if row.regs == regs])
     ]
-    legend: dict[str, Any] = {}
+    legend: _Legend = {}
     for number, (label, rows) in enumerate(lines):
         style, places = _style(number, len(lines) > _MOST_NAMED), [settings.index(row.setting) for row in rows]
         regs, costs = [row.regs_needed for row in rows], [row.overhead for row in rows]
@@ -89,11 +100,7 @@ def _by_setting(figure: Figure, series: dict[_Key, list[SweepRow]]) -> None:
     needs.locator_params("y", integer=True, min_n_ticks=1)
     ticks = range(0, len(settings), -(-len(settings) // _MOST_TICKS))
     needs.set_xticks(ticks, [_plain(settings[at] or "not varied") for at in ticks], rotation=30, ha="right")
-    for axes in trade, needs:
-        axes.grid(alpha=0.25)
-    kernels = list(dict.fromkeys(key[:2] for key in series))
-    figure.suptitle(_plain(f"{len(kernels)} kernels" if len(kernels) > 1 else _kernel_label(*kernels[0])))
-    figure.legend(legend.values(), map(_plain, legend), loc="outside lower center", ncols=3)
+    return legend
 
 
 def _name_points(axes: Axes, rows: list[SweepRow]) -> None:
@@ -108,14 +115,14 @@ def _name_points(axes: Axes, rows: list[SweepRow]) -> None:
         axes.annotate(_plain("\n".join(settings)), point, xytext=(6, 6), textcoords="offset points", fontsize=8)
 
 
-def _by_budget(figure: Figure, series: dict[_Key, list[SweepRow]]) -> None:
+def _by_budget(figure: Figure, series: dict[_Key, list[SweepRow]], relative: bool) -> _Legend:
+    """One line for each kernel and pipeline. With `relative`, overheads are shares of each input's."""
     overhead, peak = figure.subplots(1, 2, sharex=True)
-    kernels = list(dict.fromkeys(key[:2] for key in series))
-    relative, crowded = len(kernels) > 1, len(series) > _MOST_NAMED and len(kernels) > 1
+    crowded = relative and len(series) > _MOST_NAMED
     spills = all(row.spill_bytes is not None for rows in series.values() for row in rows)
     labels = _labels(list(series), by_pipeline=crowded)
     styles = {label: _style(number, crowded) for number, label in enumerate(dict.fromkeys(labels))}
-    legend: dict[str, Any] = {}
+    legend: _Legend = {}
     for label, rows in zip(labels, series.values()):
         costs = [row.spill_bytes if spills else _percent_left(row) if relative else row.overhead for row in rows]
         caps = [row.regs or 0 for row in rows]
@@ -129,12 +136,14 @@ def _by_budget(figure: Figure, series: dict[_Key, list[SweepRow]]) -> None:
         legend["over budget: does not fit"] = peak.plot([], [], "x", color=_GREY)[0]
     budgets = sorted({row.regs or 0 for rows in series.values() for row in rows})
     legend["budget"] = peak.plot(budgets, budgets, "--", color=_GREY, linewidth=1, zorder=1)[0]
-    _name_axes(overhead, peak, budgets, relative)
-    if spills:
-        overhead.set(title="Spills (lower is better)", ylabel="bytes of spill stores and loads in the code")
-    title = f"{len(kernels)} kernels, one line for each kernel and pipeline" if relative else _kernel_label(*kernels[0])
-    figure.suptitle(_plain(title))
-    figure.legend(legend.values(), map(_plain, legend), loc="outside lower center", ncols=2 if relative else 4)
+    scale = "% of the input's instructions, estimated" if relative else "instructions per thread, estimated"
+    title, scale = ("Spills", "bytes of spill stores and loads in the code") if spills else ("Overhead", scale)
+    overhead.set(title=f"{title} (lower is better)", ylabel=scale, xlabel=_BUDGET, ylim=(0, None))
+    peak.set(title="Peak (fits on or below the dashed line)", ylabel=_REGISTERS, xlabel=_BUDGET)
+    peak.locator_params(integer=True)
+    if len(budgets) <= _MOST_TICKS:
+        peak.set_xticks(budgets)  # The two share that axis.
+    return legend
 
 
 def _style(number: int, crowded: bool) -> dict[str, Any]:
@@ -150,10 +159,6 @@ def _style(number: int, crowded: bool) -> dict[str, Any]:
 
 def _percent_left(row: SweepRow) -> float:
     return 100 * (row.overhead or 0) / row.input_overhead if row.input_overhead else 100
-
-
-def _kernel_label(file: str, kernel: str) -> str:
-    return f"{file}: {kernel}" if file else kernel
 
 
 def _labels(keys: list[_Key], by_pipeline: bool) -> list[str]:
@@ -186,25 +191,9 @@ def _draw(
     return axes.plot(regs, met, **style)[0]
 
 
-def _draw_vendor(axes: Axes, at: list[int], values: list[Any], style: dict[str, Any]) -> dict[str, Any]:
+def _draw_vendor(axes: Axes, at: list[int], values: list[Any], style: dict[str, Any]) -> _Legend:
     """Its entry for the legend, if the compiler was asked."""
     if None in values:
         return {}
     axes.plot(at, values, ":", color=style["color"], marker="*", markersize=style["markersize"])
     return {"the vendor's compiler; the others are the model": axes.plot([], [], ":*", color=_GREY)[0]}
-
-
-def _name_axes(overhead: Axes, peak: Axes, budgets: list[int], relative: bool) -> None:
-    overhead.set_title("Overhead (lower is better)")
-    overhead.set_ylabel(
-        "% of the input's instructions, estimated" if relative else "instructions per thread, estimated"
-    )
-    overhead.set_ylim(bottom=0)
-    peak.set_title("Peak (fits on or below the dashed line)")
-    peak.set_ylabel(_REGISTERS)
-    peak.locator_params(integer=True)
-    for axes in overhead, peak:
-        axes.set_xlabel("registers per thread (--regs)")
-        axes.grid(alpha=0.25)
-        if len(budgets) <= _MOST_TICKS:
-            axes.set_xticks(budgets)
