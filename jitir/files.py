@@ -67,6 +67,12 @@ def stages(path: FilePath) -> list[list[Stage]]:
     return find_stages(lines, str(path))
 
 
+def numbered_stages(path: FilePath, kernel: int | None = None) -> list[tuple[int, list[Stage]]]:
+    """The number and the stages of each kernel of a log, or of the one with that number."""
+    kernels = list(enumerate(stages(path), 1))
+    return kernels if kernel is None else [_pick(kernels, kernel, str(path))]
+
+
 def contents(path: FilePath) -> tuple[int, int]:
     """How many kernels a file holds, and the most stages that one has. jitir's own text has none."""
     is_jitir, lines = _peek(read_lines(path))
