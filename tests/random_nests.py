@@ -194,6 +194,22 @@ class Nest:
         return scalars, None if self.restrict else pick((None, 0, 1, 2, 5))
 
 
+class DeepNest(Nest):
+    """Five short loops around one statement, so that the analysis gives the inner ones distances of both signs."""
+
+    def perfect(self):
+        if len(self.counters) == 5:
+            return [j.Store(self.a, self.offset(), self.load(self.a) + 1)]
+        outer = self.counters[-1] if self.counters else 1
+        return self.loop((0, self.rng.choice((2, 2, 3, outer + 1, self.w % 2 + 1)), 1, j.s32), self.perfect)
+
+    def index(self):
+        terms = (counter * self.rng.choice((0, 0, 1, -1, 2, 5, self.w)) for counter in self.counters)
+        return sum(terms, j.Imm(self.rng.choice((0, 1))))
+
+    twins = stream = perfect
+
+
 def run(kernel, scalars, shift):
     """The arrays and the events. With a shift, B starts that many elements into A."""
     memory = np.random.default_rng(0).integers(0, 1000, 2 * SIZE + 8).astype(np.int32)

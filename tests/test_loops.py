@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers import ROOT
 from hypothesis import given, settings, strategies as st
-from random_nests import Nest, outcomes, try_analysis, try_pass
+from random_nests import DeepNest, Nest, outcomes, try_analysis, try_pass
 
 import jitir as j
 from jitir.analysis.dependences import dependences
@@ -278,3 +278,25 @@ def test_tags_reach_every_statement(each):
     before = Tagger().mutate(kernel(body, SIZES + " restrict"))
     after = each(before, loop="j" if each in (pipeline_loop, partition_loops) else "i:1")
     assert after is not before and all(stmt.tags == ("mine",) for stmt in j.statements(after))
+
+
+@settings(max_examples=max(settings().max_examples // 6, 1))
+@given(st.randoms(use_true_random=True))
+def test_brute_force_finds_no_other_dependence_in_a_deep_nest(rng):
+    drawn = DeepNest(rng)
+    try_analysis(drawn, outcomes(drawn, 1), Counter())
+
+
+def test_the_list_of_dependences_does_not_triple_with_each_loop():
+    body = "A.s32(i0) = 1"
+    for level in range(12):
+        body = f"for (i{level} = 0; i{level} < 4; i{level} += 1) {{\n{body}\n}}"
+    listed = found(kernel(body))
+    assert len(listed) < 100
+    assert ("output", (1, 3), (0, 0), (-3, -1), *[(-3, 3)] * 8, (0, 0)) in listed
+
+
+def test_a_fused_loop_has_the_tags_of_both():
+    first, second = (each_i(f"{name}.s32(i) = 1").replace("{", f"{{ #{name}") for name in "AB")
+    (fused,) = fuse_loops(kernel(f"{first}\n{second}", SIZES + " restrict"), loop="i").body.stmts
+    assert fused.tags == ("A", "B")

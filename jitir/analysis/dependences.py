@@ -7,9 +7,10 @@ bounds as sums, which tells rows apart whose length is a parameter. What neither
 
 from __future__ import annotations
 
+import itertools
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 from math import gcd
 from typing import NamedTuple
 
@@ -25,13 +26,18 @@ from jitir.ir.kernel import Kernel
 from jitir.ir.ops import Op
 from jitir.ir.stmt import For, Send, Stmt, View, While
 from jitir.ir.types import s64, u8
+from jitir.ir.walk import free_vars
 from jitir.values.intervals import Range, point, spaced
 
 FAR = 1 << 64  # More trips than any loop has.
 SAME, LATER, EARLIER = point(0), Range(1, FAR), Range(-FAR, -1)
+_ANY = Range(-FAR, FAR)
 _CASES = 3  # How often a range of distances is split, into its nearest and the rest, before the tests give up.
 _EXACT = 64  # The ends of a range of distances are looked for among this many trips.
+_SIGNED = 3  # In a list of all dependences, so many loops from the one that carries it have distances of one sign.
 _VERBS = {"flow": ("writes", "reads"), "anti": ("reads", "writes"), "output": ("writes", "writes")}
+
+Distances = tuple[Range, ...]
 
 
 class Dependence(NamedTuple):
@@ -46,7 +52,7 @@ class Dependence(NamedTuple):
     sink: Stmt
     kind: str
     buffers: tuple[Buffer, ...]  # The source's and the sink's, unless the kind is "order".
-    distances: tuple[Range, ...]
+    distances: Distances
 
     def __str__(self) -> str:
         if self.kind == "order":
@@ -92,13 +98,16 @@ class Dependences:
         return Resolver.of_kernel(self.outline.kernel)
 
     def __iter__(self) -> Iterator[Dependence]:
-        """One for each pair of accesses and each combination of the distances' signs."""
+        """For each pair of accesses, one for each combination of signs in the loop that carries it and the next two.
+
+        The distances in loops further in may have both signs, or else the list would triple with each loop.
+        """
         places = self._acting(self.outline.places)
-        for source in places:
-            for sink in places:
-                for kind, pair in self._pairs(source, sink):
-                    for signs in pair.directions(()):
-                        yield Dependence(source.stmt, sink.stmt, kind, pair.buffers, pair.tightened(signs))
+        for source, sink in itertools.product(places, places):
+            for kind, pair in self._pairs(source, sink):
+                for signs in pair.directions((), _SIGNED):
+                    if (distances := pair.tightened(signs)) is not None:
+                        yield Dependence(source.stmt, sink.stmt, kind, pair.buffers, distances)
 
     def find(
         self, sources: Sequence[Place], sinks: Sequence[Place], distances: Sequence[Range], only: str | None = None
@@ -108,12 +117,10 @@ class Dependences:
         `distances` is for the outermost loops around both, and each holds numbers of one sign. The rest are free.
         With `only`, it looks for dependences of that kind.
         """
-        later = self._acting(self.inside(sinks))
-        for source in self._acting(self.inside(sources)):
-            for sink in later:
-                for kind, pair in self._pairs(source, sink):
-                    if only in (None, kind) and (signs := next(pair.directions(tuple(distances)), None)) is not None:
-                        return Dependence(source.stmt, sink.stmt, kind, pair.buffers, pair.tightened(signs))
+        for source, sink in itertools.product(self._acting(self.inside(sources)), self._acting(self.inside(sinks))):
+            for kind, pair in self._pairs(source, sink):
+                for signs in pair.directions(tuple(distances), FAR) if only in (None, kind) else ():
+                    return Dependence(source.stmt, sink.stmt, kind, pair.buffers, pair.tightened(signs) or signs)
         return None
 
     def inside(self, places: Sequence[Place]) -> list[Place]:
@@ -204,42 +211,62 @@ class _Pair:
         ranges = owner.outline.ranges
         self._farthest = [ranges.trips(p.stmt).hi - 1 if isinstance(p.stmt, For) else FAR for p in self.loops]
 
-    def meets(self, distances: tuple[Range, ...]) -> bool:
+    def meets(self, distances: Distances) -> bool:
         return True
 
-    def directions(self, given: tuple[Range, ...]) -> Iterator[tuple[Range, ...]]:
-        """Each way to go on from the given distances at which the source runs first and may meet the sink."""
+    def directions(self, given: Distances, signed: int) -> Iterator[Distances]:
+        """Each way to go on from the given distances at which the source runs first and may meet the sink.
+
+        Only `signed` loops, from the first whose distance is not 0, are split by sign.
+        """
         clipped = [each.clipped(-farthest, farthest) for each, farthest in zip(given, self._farthest)]
         distances = tuple(each for each in clipped if each)
-        leading = next((each for each in distances if each != SAME), SAME)
-        if None in clipped or leading.lo < 0 or not self.meets(distances):
+        carried = distances[_leading_zeros(distances) :]
+        if None in clipped or (carried and carried[0].lo < 0) or not self.meets(distances):
             return
         if len(distances) < len(self.loops):
-            for sign in (SAME, LATER, EARLIER):
-                yield from self.directions((*distances, sign))
-        elif leading != SAME or self._in_order:
+            for sign in (SAME, LATER, EARLIER) if len(carried) < signed else (_ANY,):
+                yield from self.directions((*distances, sign), signed)
+        elif carried or self._in_order:
             yield distances
 
-    def tightened(self, distances: tuple[Range, ...]) -> tuple[Range, ...]:
-        for at in range(len(distances)):
-            distances = self._trimmed(distances, at)
+    def tightened(self, distances: Distances) -> Distances | None:
+        """Without the distances at the ends of each range that the tests rule out. None if that leaves none."""
+        for at, whole in enumerate(distances):
+            parts = filter(None, (whole.clipped(sign.lo, sign.hi) for sign in (SAME, LATER, EARLIER)))
+            cases = [_replaced(distances, at, part) for part in parts]
+            if not (left := [self._trimmed(case, at) for case in cases if len(cases) == 1 or self.meets(case)]):
+                return None
+            distances = _replaced(distances, at, reduce(Range.joined, left))
         return distances
 
-    def _trimmed(self, distances: tuple[Range, ...], at: int) -> tuple[Range, ...]:
-        """Cut from both ends of one range the distances that the tests rule out."""
+    def _trimmed(self, distances: Distances, at: int) -> Range:
+        """One of the ranges, whose distances have one sign, without the ends that the tests rule out."""
         sign = -1 if distances[at].lo < 0 else 1
         nearest, farthest, _ = distances[at].scaled(sign)
 
-        def within(first: int, last: int) -> tuple[Range, ...]:
-            return (*distances[:at], spaced(first, last).scaled(sign), *distances[at + 1 :])
+        def meets(first: int, last: int) -> bool:
+            return self.meets(_replaced(distances, at, spaced(first, last).scaled(sign)))
 
-        if nearest < farthest and not self.meets(within(nearest, nearest)):
+        if nearest < farthest and not meets(nearest, nearest):
             near = range(nearest, min(nearest + _EXACT, farthest))
-            nearest += bisect_left(near, True, key=lambda last: self.meets(within(nearest, last)))
+            nearest += bisect_left(near, True, key=lambda last: meets(nearest, last))
         near = range(nearest, min(nearest + _EXACT, farthest))
-        if near and not self.meets(within(near[-1] + 1, farthest)):
-            farthest = nearest + bisect_left(near, True, key=lambda last: not self.meets(within(last + 1, farthest)))
-        return within(nearest, farthest)
+        if near and not meets(near[-1] + 1, farthest):
+            farthest = nearest + bisect_left(near, True, key=lambda last: not meets(last + 1, farthest))
+        return spaced(nearest, farthest).scaled(sign)
+
+
+def _replaced(distances: Distances, at: int, new: Range) -> Distances:
+    return *distances[:at], new, *distances[at + 1 :]
+
+
+def _leading_zeros(distances: Distances) -> int:
+    return next((at for at, each in enumerate(distances) if each != SAME), len(distances))
+
+
+def _sign(distance: Range) -> int | None:
+    return 1 if distance.lo > 0 else -1 if distance.hi < 0 else 0 if distance == SAME else None
 
 
 class _Steps(NamedTuple):
@@ -266,10 +293,21 @@ class _AccessPair(_Pair):
         self._resolver, self._polys = owner.resolver, owner.resolver.polys
         self._window = 1 - sink.access.size, source.access.size - 1  # Of the sink's address less the source's.
         self._modulus = 0  # The addresses equal their sums, or else do so modulo this.
-        self._gaps: dict[tuple[int, ...], _Gap | None] = {}
         first, second = map(owner.whole, self.buffers)
         self._addresses = [self._address(touch.access) if first is second else None for touch in self._touches]
         self._is_compound = any(each and len(each.poly.terms) > 1 for each in self._addresses)
+        self._gap, self._may_meet = cache(self._compute_gap), cache(self._test)
+
+    @cached_property
+    def _relevant(self) -> dict[Place, For]:
+        """The loops whose counters are in an address, or in the bounds of another such loop."""
+        named = {atom for address in self._addresses if address for atom in atoms_of(address)}
+        found = {}
+        for place in (place for touch in self._touches for place in reversed(loops_around(touch.place))):
+            if isinstance(loop := place.stmt, For) and loop.var in named:
+                found[place] = loop
+                named.update(var for operand in loop.exprs for var in free_vars(self._resolver.resolved(operand)))
+        return found
 
     def _address(self, access: Access) -> Sum | None:
         if access.offset is None or (address := self._resolver.wrapping(access.offset)) is None:
@@ -282,18 +320,19 @@ class _AccessPair(_Pair):
             address = self._polys.add(address, self._polys.scale(start, (view.buffer.elem or u8).size))
         return address
 
-    def meets(self, distances: tuple[Range, ...], cases: int = _CASES) -> bool:
-        shared = next((at for at, each in enumerate(distances) if each != SAME), len(distances))
+    def meets(self, distances: Distances, cases: int = _CASES) -> bool:
+        shared = _leading_zeros(distances)
         if shared < len(distances) and self._is_private(shared):
             return False
-        if not self._may_meet(distances, shared):
+        relevant = tuple([each if loop in self._relevant else _ANY for each, loop in zip(distances, self.loops)])
+        if not self._may_meet(relevant, shared):
             return False
-        at = next((at for at, each in enumerate(distances) if each.lo < each.hi), None)
+        at = next((at for at, each in enumerate(relevant) if each.lo < each.hi and _sign(each)), None)
         if at is None or not cases or None in self._addresses or not self._is_compound:
             return True
         lo, hi, _ = distances[at]
         parts = (point(lo), spaced(lo + 1, hi)) if lo > 0 else (point(hi), spaced(lo, hi - 1))
-        return any(self.meets((*distances[:at], part, *distances[at + 1 :]), cases - 1) for part in parts)
+        return any(self.meets(_replaced(distances, at, part), cases - 1) for part in parts)
 
     def _is_private(self, level: int) -> bool:
         """Whether each trip of that loop has the bytes to itself: by a new alloc, or by the promise `parallel`."""
@@ -303,16 +342,14 @@ class _AccessPair(_Pair):
         group = loop.block.owner
         return buffer.space is Space.GLOBAL and group is not None and parallel_loop(group.stmt) is loop.stmt
 
-    def _may_meet(self, distances: tuple[Range, ...], shared: int) -> bool:
-        signs = tuple((each.lo > 0) - (each.lo < 0) for each in distances)
-        if signs not in self._gaps:
-            self._gaps[signs] = self._gap(signs, shared)
-        if (found := self._gaps[signs]) is None:
+    def _test(self, distances: Distances, shared: int) -> bool:
+        signs = tuple(map(_sign, distances))
+        if (found := self._gap(signs, shared)) is None:
             return True
         (gap, limits, apart), (lo, hi), polys = found, self._window, self._polys
         narrowed, tighter = dict[Expr, Sum](), dict[Expr, Limits]()
         for at, (own, unit) in apart.items():
-            trips = distances[at].scaled(signs[at])
+            trips = distances[at].scaled(signs[at] or 0)
             values = trips.scaled(unit)
             narrowed[own.atom] = _unknown(self._resolver, values)
             last = own.hi if trips.hi >= self._farthest[at] and trips.lo < trips.hi else polys.constant(values.hi)
@@ -327,28 +364,31 @@ class _AccessPair(_Pair):
             return False
         return -lower_bound(polys, polys.scale(gap, -1), limits).range.lo >= lo
 
-    def _gap(self, signs: tuple[int, ...], shared: int) -> _Gap | None:
+    def _compute_gap(self, signs: tuple[int | None, ...], shared: int) -> _Gap | None:
         """The two runs agree in all that the first `shared` loops define. For the rest each has its own unknowns."""
         if self._addresses[0] is None or self._addresses[1] is None:
             return None
         runs, limits = [_Run(self._owner, shared) for _ in self._touches], list[Limits]()
         apart: dict[int, tuple[Limits, int]] = {}
-        for at in range(shared, len(signs)):
-            if not isinstance(loop := self.loops[at].stmt, For):
+        for at, sign in list(enumerate(signs))[shared:]:
+            if (loop := self._relevant.get(self.loops[at])) is None:
                 continue
-            earlier, later = runs if signs[at] >= 0 else runs[::-1]
+            if sign is None:
+                for run in runs:
+                    run.count_any(loop, limits)
+                continue
+            earlier, later = runs if sign >= 0 else runs[::-1]
             first, second, farthest = earlier.steps(loop), later.steps(loop), self._farthest[at]
             if first and second:
                 gone = earlier.count(loop, first, self._polys.constant(0), spaced(0, farthest), limits)
                 known = len(limits)
-                later.count(loop, second, gone, spaced(1, farthest) if signs[at] else SAME, limits)
+                later.count(loop, second, gone, spaced(1, farthest) if sign else SAME, limits)
                 if limits[known:]:
                     apart[at] = limits[-1], second.unit
         for run, touch in zip(runs, self._touches):
             for place in loops_around(touch.place)[len(signs) :]:
-                if isinstance(place.stmt, For) and (steps := run.steps(place.stmt)):
-                    most = max(self._owner.outline.ranges.trips(place.stmt).hi - 1, 0)
-                    run.count(place.stmt, steps, self._polys.constant(0), spaced(0, most), limits)
+                if place in self._relevant:
+                    run.count_any(self._relevant[place], limits)
         source, sink = runs[0].value(self._addresses[0]), runs[1].value(self._addresses[1])
         return source and sink and _Gap(self._polys.subtract(sink, source), limits[::-1], apart)
 
@@ -366,7 +406,7 @@ class _Run:
 
     def __init__(self, owner: Dependences, shared: int) -> None:
         self._level, self._resolver, self._polys = owner.level, owner.resolver, owner.resolver.polys
-        self._shared = shared
+        self._ranges, self._shared = owner.outline.ranges, shared
         self._own: dict[Expr, Sum] = {}
 
     def value(self, value: Sum | None) -> Sum | None:
@@ -394,6 +434,12 @@ class _Run:
         length = bound and self._polys.subtract(bound, init)
         last = length and last_step(length, step.const)
         return _Steps(init, self._polys.constant(1), step.const, last)
+
+    def count_any(self, loop: For, limits: list[Limits]) -> None:
+        """Say that the loop is on any of its trips."""
+        if steps := self.steps(loop):
+            most = max(self._ranges.trips(loop).hi - 1, 0)
+            self.count(loop, steps, self._polys.constant(0), spaced(0, most), limits)
 
     def count(self, loop: For, steps: _Steps, start: Sum, trips: Range, limits: list[Limits]) -> Sum:
         """Say that the loop has gone that many trips beyond `start`, and return how far that is."""

@@ -77,7 +77,8 @@ def fuse_loops(request: Request) -> list[Stmt]:
     request.forbid([request.place], [place], only="order")  # These hold between any two trips.
     between = [each for each in later if each.at < place.at]
     request.others = {each: [] for each in (*between, place)}
-    fused = attrs.evolve(first, body=[first.body, substitute(second.body, {second.var: first.var})])
+    tags = dict.fromkeys(first.tags + second.tags)
+    fused = attrs.evolve(first, body=[first.body, substitute(second.body, {second.var: first.var})], tags=tags)
     stmts = [*(each.stmt for each in between), fused]
 
     # In the fused loop, what the second body does now comes before later trips of the first.
