@@ -20,12 +20,9 @@ from jitir.ir.kernel import Kernel
 from jitir.ir.make import broadcast
 from jitir.ir.ops import Op
 from jitir.ir.order import postorder
-from jitir.ir.stmt import Send
 from jitir.ir.walk import without_unused_lets
 from jitir.passes.base import Context
 from jitir.passes.loops.partitioning import Unmasker, partition_loops, partitioned
-
-_LONG_GATHER = 64  # Lanes. A longer one becomes a loop of gather instructions, which take a mask anyway.
 
 
 def for_compiler(before: Measured, context: Context, max_size: float, partition: bool | None) -> Kernel:
@@ -37,8 +34,8 @@ def for_compiler(before: Measured, context: Context, max_size: float, partition:
     if partition is not False:
         attempt = context.draft(draft)
         split = partitioned(result, attempt, max_size)
-        if reason := "" if split is result or partition else _why_masks_are_cheap(result.outline):
-            draft.remark("partition", before.kernel.name, False, reason=reason)
+        if split is not result and not partition and _has_predicates(result.kernel):
+            draft.remark("partition", before.kernel.name, False, reason="each GPU thread keeps its masks in predicates")
         else:
             result, draft = split, attempt
             draft.stage(partition_loops.name, split.kernel)
@@ -53,17 +50,12 @@ def per_lane(kernel: Kernel) -> tuple[Kernel, int, str]:
     return Mapping().apply(with_stored_headers(kernel), dialect)
 
 
-def _why_masks_are_cheap(outline: Outline) -> str:
-    """Empty if one processor would test each lane of a mask in turn."""
-    from jitir.backends.ramps import lane_step
-
-    if outline.kernel.target.compiler != "cc":
-        _, lanes, why_not_spread = per_lane(outline.kernel)
-        return "each GPU thread keeps its masks in predicates" * (lanes > 1 or not why_not_spread)
-    in_loops = [place.stmt for place in outline.places if place.block.level]
-    masked = [stmt.address for stmt in in_loops if isinstance(stmt, Send) and stmt.mask is not None]
-    gathers = [each for each in masked if each.type.lanes > _LONG_GATHER and lane_step(each, outline.ranges) is None]
-    return "its masks are those of long gathers" * (0 < len(gathers) == len(masked))
+def _has_predicates(kernel: Kernel) -> bool:
+    """On a GPU masks are cheap, unless vectors stay arrays in one thread, which the back end then remarks on."""
+    if kernel.target.compiler == "cc":
+        return False
+    _, lanes, remark = per_lane(kernel)
+    return lanes > 1 or not remark
 
 
 class _RangeFolder(Unmasker):

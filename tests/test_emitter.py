@@ -189,3 +189,23 @@ def test_a_header_is_read_as_a_ramp_only_while_it_is_one(backend, change, expect
     runner(program, backend)(np.arange(8, dtype=np.int32), out)
     assert out.tolist() == expected
     assert ("*(s32 *)g[l]" not in j.emit(program, "c")) == (change == "bcast4(4)")
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_the_expression_of_a_users_function_binds_as_a_whole(backend):
+    j.register(j.Function("next_up", lambda types, _: types[0], expression=lambda site: f"{site.args[0]} + 1.0f"))
+    out = np.float32([3])
+    runner(kernel("param A.f32[1]\nA.f32(0) = @next_up(A.f32(0)) * 2.0"), backend)(out)
+    assert out.tolist() == [8]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(("rows", "columns"), [(8, 16), (5, 24), (3, 100), (40, 3)])
+def test_each_lane_of_a_tile_has_its_row_its_column_and_its_own_number(backend, rows, columns):
+    with j.Builder("tile") as build:
+        n, out = build.scalar("n", range=(1, 9)), build.buffer("out", j.s32, [columns, rows])
+        (row, column), own = build.tile(rows, columns), build.lanes(rows * columns)
+        out[column, row] = row * 1000 + column + j.maximum(own / n, own / 6)
+    found, (row, column) = np.zeros((columns, rows), np.int32), np.indices((rows, columns))
+    runner(build.finish(), backend)(5, found)
+    np.testing.assert_array_equal(found.T, row * 1000 + column + (row * columns + column) // 5)

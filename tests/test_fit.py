@@ -1,19 +1,24 @@
 import inspect
 import random
 import re
+import runpy
 import shutil
 
 import attrs
 import numpy as np
 import pytest
 from cuda_shim import on_shim
+from helpers import ROOT
 from hypothesis import given, settings, strategies as st
+from lane_kernels import lane_kernel
 from runners import require
 
 import jitir
 from jitir import f32, f64
 from jitir.analysis.outline import Outline
 from jitir.backends.runtime.compiled import compile as backend_compile
+from jitir.backends.runtime.cuda import compile_cubin
+from jitir.backends.source import hardware_thread
 from jitir.fitting import compiling, search, timing
 from jitir.fitting.candidates import Candidates, Means, Recipe
 from jitir.fitting.graph import graphs_of
@@ -227,6 +232,26 @@ def test_the_model_names_what_spills():
     assert tight.registers == roomy.registers > 24 and (roomy.spills, roomy.spilled) == (0, [])
     assert tight.spills == sum(value.bytes for value in tight.spilled) > 0
     assert estimate(kernel.with_target("pvc")).registers == 2 * (tight.registers - 2) + 16
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "too_few", "enough"),
+    [("half_gemm", {"align": 8}, 128, 255), ("softmax", {"block": 4096, "align": 4}, 96, 255)],
+)
+def test_the_model_and_ptxas_agree_on_kernels_that_are_spread_over_lanes(name, options, too_few, enough):
+    require("nvrtc")
+    for regs in too_few, enough:
+        kernel = runpy.run_path(str(ROOT / "examples" / f"{name}.py"))[name](**options).with_target("sm_90", regs)
+        _, log = compile_cubin(jitir.emit(kernel, "cuda", exact=False), "sm_90", ["--ptxas-options=-v"])
+        assert (" 0 bytes spill stores" in log) == (not estimate(kernel).spills) == (regs == enough)
+
+
+@settings(max_examples=settings().max_examples // 4)
+@given(st.integers(0, 10**6), st.sampled_from(["sm_90", "pvc"]))
+def test_the_model_and_the_source_spread_any_kernel_alike(seed, target):
+    kernel = lane_kernel(seed).with_target(target)
+    assert f"// {hardware_thread(kernel).remark}" in jitir.emit(kernel, "cuda" if target == "sm_90" else "opencl")
+    assert estimate(kernel).registers > kernel.target.reserved
 
 
 @pytest.mark.parametrize(

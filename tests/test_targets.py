@@ -2,9 +2,12 @@
 
 import runpy
 
+import numpy as np
 import pytest
 from helpers import ROOT
 from hypothesis import given, strategies as st
+from lane_kernels import aligned
+from runners import require
 
 import jitir as j
 from jitir.ir.stmt import For
@@ -42,10 +45,18 @@ def test_a_window_is_partitioned_on_the_cpu_and_on_request(target, partition, is
     assert any(remark.action == "partition" and remark.done for remark in context.remarks) == is_split
 
 
-@pytest.mark.parametrize(("channels", "block", "is_split"), [(8, 32, False), (1, 128, True), (4, 16, True)])
-def test_long_gathers_keep_their_masks_on_the_cpu(channels, block, is_split):
+@pytest.mark.parametrize(("channels", "block"), [(8, 32), (1, 128), (4, 16), (3, 24)])
+def test_a_tile_is_partitioned_on_the_cpu_and_read_row_by_row(channels, block):
+    require("c")
     before = example("padded_conv", channels=channels, block=block)
-    assert (loops(optimize(before, target="cpu")) > loops(before)) == is_split
+    after, rng = optimize(before, target="cpu"), np.random.default_rng(0)
+    assert loops(after) > loops(before)
+    assert (f"l0 += {block})" in j.emit(after)) == (channels > 1)
+    src, weights = rng.random((2, 3, 3 * block + 1), np.float32), aligned(rng.random((2, 3, 3, channels), np.float32))
+    expected, found = np.zeros((2, channels, *src.shape[1:]), np.float32)
+    j.run(before, src, weights, expected)
+    j.compile(after)(src, weights, found)
+    np.testing.assert_array_equal(found, expected)
 
 
 def test_lanes_stay_spread_and_loads_wide():

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
+from jitir.backends.addresses import is_broadcast, spacing
 from jitir.backends.calls import CallSite
 from jitir.backends.layout import Layout
 from jitir.backends.operators import (
@@ -19,11 +20,11 @@ from jitir.backends.operators import (
     c_cast,
     call,
     choice,
+    from_text,
     infix,
     number,
     plus_lanes,
 )
-from jitir.backends.ramps import is_broadcast, spacing
 from jitir.backends.support import held_as, stored_as
 from jitir.backends.writer import Writer
 from jitir.ir.expr import COMPUTES, LOADS, Apply, Buffer, Cast, Expr, Imm, Load, Ptr, Shuffle, Space, buffer_of, span
@@ -37,22 +38,21 @@ _MOST_SPELLED_OUT = 128  # Lanes of a shuffle that has no formula.
 _MOST_LISTED = 16  # Lanes. A longer shuffle gets a formula if it has one, since a list is slow to compile.
 
 
-def _from_fields(indices: Sequence[int]) -> Code | None:
-    """The index of lane `l` as a sum of fields of its bits, as in a row or a column of a tile."""
+def _tile_index(indices: Sequence[int]) -> Code | None:
+    """The index of lane `l` as a sum of its coordinates in a tile, as in `(l / 8) * 40 + (l % 8)`."""
     if len(indices) <= _MOST_LISTED:
         return None
-    fields: list[list[int]] = []  # The lowest bit, the number of bits, and what the lowest adds.
-    for bit in range((len(indices) - 1).bit_length()):
-        step = indices[1 << bit] - indices[0]
-        if fields and step == fields[-1][2] << fields[-1][1]:
-            fields[-1][1] += 1
-        else:
-            fields.append([bit, 1, step])
-    for at, index in enumerate(indices):
-        if index != indices[0] + sum((at >> low) % (1 << count) * step for low, count, step in fields):
-            return None
-    terms = [f"(l >> {low} & {(1 << count) - 1})" + f" * {step}" * (step != 1) for low, count, step in fields if step]
-    return Code(" + ".join([*terms, str(indices[0])]).replace(" >> 0", "").removesuffix(" + 0"), SUM)
+    unit, expected, terms = 1, [indices[0]], []  # A coordinate grows by one in every `unit` lanes.
+    while unit < len(indices):
+        line, step = indices[::unit], indices[unit] - indices[0]
+        size = next((at for at, index in enumerate(line) if index != line[0] + at * step), len(line))
+        expected = [index + at * step for at in range(size) for index in expected]
+        coordinate = "l" + f" / {unit}" * (unit > 1) + f" % {size}" * (size < len(line))
+        terms += [f"({coordinate})" + f" * {step}" * (step != 1)] * bool(step)
+        unit *= size
+    if expected[: len(indices)] != list(indices):
+        return None
+    return Code(" + ".join([*terms, str(indices[0])]).removesuffix(" + 0"), SUM)
 
 
 class Place:
@@ -112,10 +112,8 @@ class Expressions:
     def settled(self, node: Expr, code: Code) -> Code:
         """The code of a value that is computed here, once."""
         is_variable = code.text.removesuffix("[l]").removeprefix("self->").replace("$", "").isalnum()
-        return code if (is_variable and not isinstance(node, Load)) or isinstance(node, Imm) else self._held(node, code)
-
-    def _held(self, node: Expr, code: Code) -> Code:
-        return self.out.value("t", node.type, code)
+        is_settled = (is_variable and not isinstance(node, Load)) or isinstance(node, Imm)
+        return code if is_settled else self.out.value("t", node.type, code)
 
     def _code(self, node: Any, operands: list[Code]) -> Code:
         if isinstance(node, Imm):
@@ -196,7 +194,7 @@ class Expressions:
         type_, operators = node.type, self.operators
         if len(node.parts) == 1 and (step := spacing(node.indices)) is not None:
             return operands[0].at(plus_lanes(number(node.indices[0]), step) if step else node.indices[0])
-        if len(node.parts) == 1 and (index := _from_fields(node.indices)) is not None:
+        if len(node.parts) == 1 and (index := _tile_index(node.indices)) is not None:
             return self.settled(node.a, operands[0]).at(index)
         if type_.elem is s32 and all(isinstance(part, Imm) for part in node.parts):
             lanes: list[Any] = [part for part, _ in node.sources()]
@@ -234,7 +232,7 @@ class Expressions:
         if node.type is ptr:
             pointer = self.support.dialect.pointer("u8", buffer_of(node).space)
             return self.out.scalar("place", pointer, self.as_bytes(node, code))
-        return self.out.array("t", node.type, code) if node.type.lanes > 1 else self._held(node, code).text
+        return self.out.value("t", node.type, code).text.removesuffix("[l]")
 
     def _in_place(self, node: Expr, code: Code) -> str:
         """An argument that is only read. Lanes that lie side by side already are not copied."""
@@ -266,7 +264,7 @@ class Expressions:
         if function.expression:
             args = tuple(code.within(PREFIX) for code in operands)
             site = CallSite(args, node.args, self.support, node.options, address=self._address(node.args))
-            return Code(function.expression(site))
+            return from_text(function.expression(site))
         args = tuple(map(self._in_place if function.in_place else self.argument, node.args, operands))
         result = self.out.declare("result", f"{held_as(node.type)} ", f"[{lanes}]" * (lanes > 1))
         site = CallSite(args, node.args, self.support, node.options, result)

@@ -5,15 +5,15 @@ from __future__ import annotations
 from bisect import bisect_left
 from math import prod
 
+from jitir.analysis.effects import operation_effects
 from jitir.analysis.outline import Outline
 from jitir.analysis.registers import last_uses
 from jitir.backends.function import KernelFunction, entry_name
 from jitir.backends.operators import Code
 from jitir.backends.support import Support
 from jitir.ir.expr import Buffer, Expr, Symbol
-from jitir.ir.intrinsics import intrinsic_named
 from jitir.ir.kernel import Kernel
-from jitir.ir.stmt import Call, For
+from jitir.ir.stmt import For
 
 _KINDS = ("group_id", "group_count", "thread_id")
 _STACK_BYTES = 1 << 16  # Register buffers beyond this total go into the frame, which is on the heap.
@@ -23,7 +23,7 @@ def _across_barriers(kernel: Kernel) -> set[Expr]:
     """The symbols whose value is still needed after a barrier."""
     outline = Outline(kernel)
     uses = last_uses(outline)
-    barriers = [p.at for p in outline.places if isinstance(p.stmt, Call) and intrinsic_named(p.stmt.name).is_barrier]
+    barriers = [p.at for p in outline.places if operation_effects(p.stmt).is_barrier]
     found: set[Expr] = set()
     for place in outline.places:
         if (symbol := place.stmt.binds) is not None:

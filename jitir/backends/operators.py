@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from jitir.analysis.ranges import Ranges
@@ -36,6 +37,13 @@ class Code(NamedTuple):
 
 
 LANE = Code("l")
+
+
+def from_text(text: str) -> Code:
+    """An expression from elsewhere. It needs parentheses unless it is a name or a call, or has them already."""
+    depths = accumulate((char == "(") - (char == ")") for char in text)
+    is_atom = all(depth or char.isalnum() or char in "_)" for char, depth in zip(text, depths))
+    return Code(text, ATOM if is_atom else LOOSE)
 
 
 def infix(a: Code, symbol: str, b: Code) -> Code:

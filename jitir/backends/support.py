@@ -7,7 +7,7 @@ from string import Template
 
 from jitir.backends.dialects import Dialect
 from jitir.ir.expr import Space
-from jitir.ir.types import Type, f32, u8, u16
+from jitir.ir.types import Type, f32, type_of, u8, u16
 
 _SPACE_MACROS = {Space.GLOBAL: "GLOBAL", Space.SLM: "SLM", Space.REGISTER: "REG"}
 _FLOAT_FORMATS = {32: {"MANTISSA": 23, "BIAS": 127}, 64: {"MANTISSA": 52, "BIAS": 1023}}
@@ -150,17 +150,14 @@ class Support:
         self._definitions[text] = None
 
     def define_function(self, text: str) -> None:
-        if casts := re.findall(r"\b(bits_of|bits_as)_(f32|f64)\((?![uf]\d\d x\))", text):
-            for kind, base in casts:
-                self._function(kind, base, Space.REGISTER)
+        for kind, base in re.findall(r"\b(bits_of|bits_as)_(f32|f64)\((?![uf]\d\d x\))", text):  # Those that it calls.
+            self.function(kind, type_of(base))
         self.define(f"{self.dialect.helper} {text}")
 
     def function(self, kind: str, type_: Type, space: Space = Space.REGISTER) -> str:
         """The name of one of `_FUNCTIONS`, made for a type and a space."""
-        return self._function(kind, held_as(type_).base, space)
-
-    def _function(self, kind: str, base: str, space: Space) -> str:
-        name, bits = f"{kind}_{base}{self.space_suffix(space)}", int(base[1:])
+        base, bits = held_as(type_).base, held_as(type_).bits
+        name = f"{kind}_{base}{self.space_suffix(space)}"
         fields = {"NAME": name, "T": base, "U": f"u{bits}", "BITS": bits, "BYTES": self.dialect.pointer("u8", space)}
         text = Template(_FUNCTIONS[kind]).substitute(fields | _FLOAT_FORMATS.get(bits, {}))
         if base == "f32" and (self.dialect.name, kind) in _NATIVE:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from string import Template
 
+from jitir.backends.addresses import Vectors
 from jitir.backends.expressions import Expressions, Place
 from jitir.backends.layout import addresses_of, data_of, place_of
 from jitir.backends.operators import Code, c_cast, call, choice, number, plus_lanes
-from jitir.backends.ramps import lane_step
 from jitir.backends.support import stored_as
 from jitir.errors import EmitError
 from jitir.ir.atomics import atomic_operation
@@ -79,7 +79,7 @@ def write_send(exprs: Expressions, send: Send) -> None:
         return
     written = (Space.REGISTER, data) if message.op == "load" else (memory.space, None)
     width = type_.elem.size
-    is_dense = send.header is None and lane_step(addresses, exprs.layout.ranges) == width
+    is_dense = send.header is None and Vectors(exprs.layout.ranges).step(addresses) == width
     addresses = cast(s64, lane(addresses, 0)) if is_dense else addresses
     offset, address, enabled = _operands(exprs, [data.offset, addresses, send.mask], type_.lanes, *written)
     address = plus_lanes(address, width) if is_dense else address

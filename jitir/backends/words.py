@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from jitir.backends.addresses import spacing
 from jitir.backends.products import dot_code
-from jitir.backends.ramps import spacing
 from jitir.interp.dots import evaluate_dot
 from jitir.interp.operators import from_stored, stored_dtype
 from jitir.ir.dots import DOT, group_size

@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import gcd
 
+from jitir.backends.dialects import C
 from jitir.backends.operators import Code
 from jitir.backends.support import Support, held_as
 from jitir.ir.types import Type
@@ -13,6 +15,8 @@ from jitir.text.names import FreshNames
 
 _MAX_UNROLLED = 64  # Lanes. A longer loop over them is left to the compiler.
 _MAX_UNROLLED_SLOTS = 512  # An array stays in a GPU lane's registers only if its loops are unrolled.
+_SHORTEST_ROW = 8  # Lanes. A shorter loop does not fill a vector register.
+_ROW_LENGTH = re.compile(r"\(l [/%] (\d+)")  # In a lane's coordinates within a tile.
 _PLACEHOLDER = re.compile(r"name\$(\d+)")
 
 
@@ -49,9 +53,15 @@ class Writer:
         self.line("}")
 
     def for_lanes(self, lanes: int, statement: str, hinted: bool = True) -> None:
+        is_short, row = hinted and lanes <= self._most_unrolled, gcd(lanes, *map(int, _ROW_LENGTH.findall(statement)))
         if lanes == 1:
             self.line(statement)
-        elif hinted and lanes <= self._most_unrolled:
+        elif _SHORTEST_ROW <= row < lanes and (not is_short or self.support.dialect is C):  # Host C unrolls none.
+            # In one loop over a whole tile, a compiler cannot see that a row lies side by side, and gathers it.
+            statement = re.sub(r"\(l / (?=\d)", "(l0 / ", statement.replace(f"(l % {row})", "(l - l0)"))
+            self.line(f"for (int l0 = 0; l0 < {lanes}; l0 += {row})")
+            self.line(f"  for (int l = l0; l < l0 + {row}; ++l) {statement}")
+        elif is_short:
             self.line(f"{self.support.lanes_macro()}({lanes}) {statement}")
         else:
             self.line(f"for (int l = 0; l < {lanes}; ++l) {statement}")

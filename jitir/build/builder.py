@@ -87,7 +87,6 @@ class Builder:
         x, y, z = (python_integer(count, "a number of threads") for count in _three(threads))
         self._head = Kernel(checked_name(name), (), (), threads=(x, y, z)).with_target(target)
         self._widen = widen
-        self._params: dict[str, Param] = {}
         self._launched: dict[str, Kernel] = {}
         self._blocks = Blocks()
 
@@ -135,22 +134,22 @@ class Builder:
 
     def _last_offset(self, buffer: Buffer) -> int:
         """The most elements that can lie before the last, by the ranges of the inputs."""
-        ranges = Ranges(attrs.evolve(self._head, params=self._params.values()))
+        ranges = Ranges(self._head)
         sizes, strides = ([Dim(buffer, axis, kind) for axis in range(buffer.rank)] for kind in ("size", "stride"))
         return sum(max(ranges.of(size).hi - 1, 0) * ranges.of(stride).hi for size, stride in zip(sizes, strides))
 
     def _declare(self, param: Param) -> None:
         name = param.symbol.name
-        if name in self._params:
+        if any(other.symbol.name == name for other in self._head.params):
             raise UsageError(f"there is already an input named {name}")
-        self._params[name] = param
+        self._head = attrs.evolve(self._head, params=[*self._head.params, param])
         self._blocks.fresh(name)
 
     @located
     def grid(self, *groups: Operand) -> None:
         """Declare the number of groups along up to three axes, in terms of the inputs."""
         head = attrs.evolve(self._head, grid=_three(groups))
-        verify(attrs.evolve(head, params=self._params.values()))
+        verify(head)
         self._head = head
 
     @located
@@ -243,7 +242,7 @@ class Builder:
         """A sum or product of positive values counts as positive, even if ranges cannot rule out that it wraps."""
         if isinstance(step, Imm):
             return bool(step.value < 0)
-        ranges, pending = Ranges(attrs.evolve(self._head, params=self._params.values())), [step]
+        ranges, pending = Ranges(self._head), [step]
         for each in self._blocks.definitions.values():
             ranges.define(each)
         for node in pending:
@@ -364,16 +363,13 @@ class Builder:
     def finish(self) -> Kernel:
         if self._launched:
             raise UsageError(f"{self._head.name} launches kernels, so it is a host: end it with finish_module()")
-        kernel = self._draft()
+        kernel = self._head.with_body(Seq(self._blocks.finished()))
         verify(kernel)
         return with_reads_inlined(kernel, self._blocks.reads)
 
     @located
     def finish_module(self) -> Module:
         """The kernels that were launched, with this one as their host."""
-        host = self._draft()
+        host = self._head.with_body(Seq(self._blocks.finished()))
         verify(Module(self._launched.values(), host))
         return Module(self._launched.values(), with_reads_inlined(host, self._blocks.reads))
-
-    def _draft(self) -> Kernel:
-        return attrs.evolve(self._head, params=self._params.values(), body=self._blocks.finished())

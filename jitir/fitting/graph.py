@@ -12,6 +12,7 @@ import attrs
 from jitir.analysis.effects import Access, may_overlap, operation_effects
 from jitir.analysis.outline import Outline, Place
 from jitir.analysis.registers import last_uses
+from jitir.backends.layout import place_of
 from jitir.ir.expr import (
     LOADS,
     TRAPS,
@@ -30,7 +31,7 @@ from jitir.ir.expr import (
     cast,
     span,
 )
-from jitir.ir.ops import Op
+from jitir.ir.ops import DIVISIONS, Op
 from jitir.ir.order import postorder
 from jitir.ir.pins import HIDDEN, PINNABLE, PINNED
 from jitir.ir.stmt import Alloc, For, Let, Send, Stmt, Store, View
@@ -318,7 +319,7 @@ class _Builder:
             is_constant = self.kernel.root(value.buffer) not in self.kernel.written
             node.repeatable = is_constant and value.buffer.space is Space.GLOBAL and value.type in PINNABLE
         else:
-            is_division = isinstance(value, Binary) and value.op in (Op.DIV, Op.MOD, Op.DIV_UP)
+            is_division = isinstance(value, Binary) and value.op in DIVISIONS
             called = self.kernel.outline.costs.own(value) if isinstance(value, Apply) else 1
             node.cost = _DIVISION if is_division else called
             node.temporaries = 4 * node.size * (node.cost > _CHEAP)
@@ -365,7 +366,7 @@ def _promotable(places: list[Place]) -> set[Buffer]:
         accesses = [node for node in nodes if isinstance(node, Load)]
         escaping = [node.buffer for node in nodes if isinstance(node, Ptr | Dim)]
         if isinstance(stmt, Store):
-            accesses.append(Load(stmt.type, stmt.buffer, stmt.offset, stmt.stride))
+            accesses.append(place_of(stmt))
             escaping += [stmt.buffer] * (stmt.mask is not None or stmt.value.type.lanes != stmt.type.lanes)
         elif (payload := _payload(stmt)) is not None:
             accesses.append(payload)

@@ -16,8 +16,8 @@ from typing import Any
 import attrs
 import numpy as np
 
-from jitir.backends.lanes.addresses import Vectors
-from jitir.backends.lanes.layouts import LaneLayout, LayoutChooser, Table
+from jitir.backends.addresses import DEEPEST, Table, Vectors
+from jitir.backends.lanes.layouts import LaneLayout, LayoutChooser
 from jitir.backends.lanes.matrix import MMA, MatrixUnit, load_matrices, matrix_rows
 from jitir.backends.lanes.moves import Lanes, converted, distinct, picked
 from jitir.backends.lanes.normalize import Undistributable, is_reduction, normalized
@@ -36,7 +36,6 @@ from jitir.ir.stmt import Alloc, For, Let, Send, Seq, Stmt, Store
 from jitir.ir.types import s32, s64
 from jitir.ir.walk import let_value, statements
 
-_DEEPEST = 160  # The rewrite recurses through an expression.
 _DEEPEST_REPEATED = 24  # A let of indices is computed anew at each use, in the layout of that use.
 
 
@@ -77,8 +76,8 @@ class _Distributor:
         layouts, depths = self.layouts, self._depths
         for node in postorder(stmt.exprs, depths):
             depths[node] = 1 + max((depths[child] for child in node.children), default=0)
-            if depths[node] > _DEEPEST:
-                raise Undistributable(f"an expression is more than {_DEEPEST} deep", stmt.loc)
+            if depths[node] > DEEPEST:
+                raise Undistributable(f"an expression is more than {DEEPEST} deep", stmt.loc)
             self._survey_node(node)
         if isinstance(stmt, Let) and stmt.var.type.lanes > 1:
             is_index = not stmt.var.type.is_float and not stmt.value.summary & LOADS and stmt.value not in layouts

@@ -12,9 +12,8 @@ from typing import Any
 import attrs
 import numpy as np
 
+from jitir.backends.addresses import Table
 from jitir.ir.expr import Expr
-
-Table = Any  # An integer array, with a row for each slot and a column for each lane.
 
 
 def powers_below(count: int) -> list[int]:

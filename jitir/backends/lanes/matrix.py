@@ -8,8 +8,9 @@ from typing import Any
 import attrs
 import numpy as np
 
+from jitir.backends.addresses import Table
 from jitir.backends.calls import CallSite
-from jitir.backends.lanes.layouts import LaneLayout, Table
+from jitir.backends.lanes.layouts import LaneLayout
 from jitir.backends.lanes.primitives import each_slot
 from jitir.ir.dots import Contraction
 from jitir.ir.expr import Apply, Buffer, Expr

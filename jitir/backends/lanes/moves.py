@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from jitir.backends.lanes.layouts import LaneLayout, Table, powers_below
+from jitir.backends.addresses import Table
+from jitir.backends.lanes.layouts import LaneLayout, powers_below
 from jitir.backends.lanes.primitives import shuffle, shuffle_xor
 from jitir.interp.operators import to_stored
 from jitir.ir.expr import ZERO, Apply, Expr, Imm, Select, Shuffle, cast

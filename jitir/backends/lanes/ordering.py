@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
+from jitir.analysis.effects import operation_effects
 from jitir.backends.lanes.primitives import sync
 from jitir.ir.expr import Buffer, Space, buffer_of
-from jitir.ir.intrinsics import intrinsic_named
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Call, Loop, Send, Seq, Stmt, View
 from jitir.ir.walk import statements
 
 _Access = tuple[Buffer | None, bool]  # The memory, and whether it is written. None is any array that may overlap.
-
-
-def _is_barrier(stmt: Stmt) -> bool:
-    return isinstance(stmt, Call) and intrinsic_named(stmt.name).is_barrier
 
 
 class _Orderer:
@@ -28,7 +24,7 @@ class _Orderer:
                 self._memory[stmt.buffer] = self._memory.get(stmt.parent, stmt.parent)
 
     def _access(self, stmt: Stmt) -> set[_Access]:
-        if not isinstance(stmt, Send | Call) or _is_barrier(stmt):
+        if not isinstance(stmt, Send | Call) or operation_effects(stmt).is_barrier:
             return set()
         buffer = buffer_of(stmt.exprs[0])
         assert buffer.space is not Space.REGISTER
@@ -36,7 +32,7 @@ class _Orderer:
 
     def _tail(self, body: Seq) -> set[_Access]:
         """What one trip of a loop may leave unordered for the next."""
-        start = max((at for at, stmt in enumerate(body.stmts) if _is_barrier(stmt)), default=0)
+        start = max((at for at, stmt in enumerate(body.stmts) if operation_effects(stmt).is_barrier), default=0)
         return {access for stmt in statements(Seq(body.stmts[start:])) for access in self._access(stmt)}
 
     def block(self, body: Seq, pending: set[_Access]) -> tuple[Seq, set[_Access]]:
@@ -46,7 +42,7 @@ class _Orderer:
                 if (memory, True) in pending or (writes and (memory, False) in pending):
                     stmts.append(sync(self._width))
                     pending = set()
-            pending = set() if _is_barrier(stmt) else pending | accesses
+            pending = set() if operation_effects(stmt).is_barrier else pending | accesses
             carried = self._tail(stmt.blocks[0]) if isinstance(stmt, Loop) else set()
             inner = [self.block(block, pending | carried) for block in stmt.blocks]
             stmts.append(stmt.with_blocks([block for block, _ in inner]))

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from jitir.backends.lanes.addresses import Vectors
-from jitir.backends.lanes.layouts import LaneLayout, LayoutChooser, Table, powers_below
+from jitir.backends.addresses import Table, Vectors
+from jitir.backends.lanes.layouts import LaneLayout, LayoutChooser, powers_below
 from jitir.backends.lanes.matrix import MatrixUnit, product
 from jitir.backends.lanes.moves import Lanes, converted, distinct, picked
 from jitir.backends.lanes.normalize import Undistributable, is_reduction

@@ -92,12 +92,7 @@ def compile(
     lanes: int | None = None,
     cores: int = 1,
 ) -> Compiled:
-    """Compile for the back end `c`, `opencl` or `cuda`. `options` go to its compiler.
-
-    Without `exact`, a device may flush denormals and round its divisions as it can, and contractions may use its
-    matrix unit. Each thread becomes `lanes` GPU threads, by default as many as suit its vectors and the device.
-    Host C spreads the groups over so many `cores`.
-    """
+    """`jitir.compile`, but for fitting."""
     dialect = dialect_named(backend)
     if isinstance(options, str):
         raise UsageError(f"options must be a list of strings, as in {options.split()}")

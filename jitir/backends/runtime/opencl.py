@@ -14,6 +14,7 @@ import numpy as np
 
 from jitir.backends.function import entry_name
 from jitir.backends.lanes.mapping import Mapping
+from jitir.backends.layout import nodes_of
 from jitir.backends.operators import exact_reciprocal
 from jitir.backends.runtime.passing import Parameters, on_device, optional_module, transfers
 from jitir.backends.support import held_as
@@ -24,7 +25,6 @@ from jitir.ir.atomics import ATOMICS, atomic_operation
 from jitir.ir.expr import Apply, Binary, Cast, Expr, Ternary
 from jitir.ir.kernel import Kernel
 from jitir.ir.ops import Op
-from jitir.ir.order import postorder
 from jitir.ir.stmt import Send
 from jitir.ir.types import bf16, f32, f64
 from jitir.ir.walk import statements
@@ -71,10 +71,9 @@ def device_mapping(device: Any, lanes: int | None, exact: bool) -> Mapping:
 def float_options(kernel: Kernel, device: Any, exact: bool = True) -> list[str]:
     """OpenCL lets a device flush the denormals of f32 and divide inexactly, and the IR does not."""
     has, flags = device.single_fp_config, _pyopencl().device_fp_config
-    stmts: list[Any] = list(statements(kernel))
-    atomics = [atomic_operation(s.message.op, s.message.type) for s in stmts if _is_own_atomic(s)]
-    nodes = [*postorder(expr for stmt in stmts for expr in stmt.exprs), *atomics]
-    singles = [node for node in nodes if _computes_in_f32(node)]
+    messages = [stmt.message for stmt in statements(kernel) if isinstance(stmt, Send)]
+    atomics = [atomic_operation(each.op, each.type) for each in messages if each.op in ATOMICS and each.type]
+    singles = [node for node in [*nodes_of(kernel), *atomics] if _computes_in_f32(node)]
     remedy = "; to accept other bits, compile with exact=False"
     if exact and singles and not has & flags.DENORM:
         raise EmitError(f"{device.name} flushes denormals, so it cannot compute {kernel.name} exactly{remedy}")
@@ -85,10 +84,6 @@ def float_options(kernel: Kernel, device: Any, exact: bool = True) -> list[str]:
     if exact and (roots or any(exact_reciprocal(divisor) is None for divisor in divisors)):
         raise EmitError(f"{device.name} cannot round the float divisions or roots of {kernel.name} exactly{remedy}")
     return []
-
-
-def _is_own_atomic(stmt: Any) -> bool:
-    return isinstance(stmt, Send) and stmt.message.op in ATOMICS and stmt.message.type is not None
 
 
 def _computes_in_f32(node: Expr) -> bool:

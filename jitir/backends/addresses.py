@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from jitir.analysis.ranges import Ranges
-from jitir.backends.lanes.layouts import Table
 from jitir.interp.operators import constant, lanes_of, operation
 from jitir.ir.expr import LOADS, Apply, Binary, Cast, Expr, Imm, Select, Shuffle, Ternary, Unary, cast
 from jitir.ir.ops import COMPARES, Op
@@ -17,9 +16,25 @@ from jitir.ir.types import s32, s64
 from jitir.values.intervals import point
 from jitir.values.ranges import unwrapped
 
+DEEPEST = 160  # Of an expression, since this analysis and the rewrite for lanes recurse.
+Table = Any  # An array of a vector's lanes: a row for each run, or for each slot with a column for each GPU lane.
 # How a vector differs from lane to lane: a sum of constant vectors, each times a scalar or, under None, times 1.
 Terms = dict[Expr | None, Any]
 _LINEAR = (Op.ADD, Op.SUB, Op.MUL, Op.SHL)
+
+
+def spacing(items: Sequence[int]) -> int | None:
+    """The step between the items, if it is the same throughout."""
+    steps = {b - a for a, b in pairwise(items)} or {0}
+    return steps.pop() if len(steps) == 1 else None
+
+
+def is_broadcast(node: Expr) -> bool:
+    return isinstance(node, Shuffle) and node.is_broadcast
+
+
+def _is_uniform(node: Expr) -> bool:
+    return node.type.lanes == 1 or is_broadcast(node)
 
 
 class Vectors:
@@ -66,7 +81,7 @@ class Vectors:
         pending = list(roots)
         while pending:
             node = self.resolved(pending.pop())
-            if node in seen or node.type.lanes == 1 or (isinstance(node, Shuffle) and node.is_broadcast):
+            if node in seen or _is_uniform(node):
                 continue
             seen.add(node)
             if not node.type.is_float and (values := self.constant(node)) is not None:
@@ -83,20 +98,22 @@ class Vectors:
         return kinds
 
     def terms(self, node: Expr, wraps: bool = False) -> Terms | None:
-        """They hold for the values themselves, or with `wraps` modulo 2**32."""
+        """They hold modulo 2**64, as for an address, or with `wraps` modulo 2**32."""
         if (node, wraps) not in self._terms:
             self._terms[node, wraps] = self._linear(self.resolved(node), wraps) if node.type.is_int else None
         return self._terms[node, wraps]
 
     def _linear(self, node: Expr, wraps: bool) -> Terms | None:
-        if node.type.lanes == 1 or (isinstance(node, Shuffle) and node.is_broadcast):
+        if _is_uniform(node):
             return {}
         if (values := self.constant(node)) is not None:
             return {None: values.astype(object)}
         parts: list[Any] = [self.terms(child, wraps) for child in node.children]
         if isinstance(node, Apply) or None in parts or not parts:
             return None
-        may_wrap = wraps and node.type.bits >= 32
+        if isinstance(node, Binary | Cast) and not any(parts):  # All lanes are equal, whatever it does to them.
+            return {}
+        may_wrap = node.type.bits >= (32 if wraps else 64)
         if not may_wrap and not all(self.ranges.of(child).fits(node.type) for child in node.children):
             return None
         if isinstance(node, Cast) and node.a.type.lanes > 1:
@@ -112,8 +129,7 @@ class Vectors:
             if not 0 <= right.lo == right.hi < node.type.bits:
                 return None
             op, right, b = Op.MUL, point(1 << right.lo), {}
-        # 64 bits wrap as an address does.
-        if not may_wrap and node.type.bits < 64 and not unwrapped(op, left, right, node.type).fits(node.type):
+        if not may_wrap and not unwrapped(op, left, right, node.type).fits(node.type):
             return None
         if op is not Op.MUL:
             return _added(a, b, 1 if op is Op.ADD else -1)
@@ -129,8 +145,7 @@ class Vectors:
         """Without the broadcasts and casts that keep its value."""
         while True:
             node = self.resolved(node)
-            is_broadcast = isinstance(node, Shuffle) and node.is_broadcast
-            if not is_broadcast and not (isinstance(node, Cast) and self.ranges.of(node.a).fits(node.type)):
+            if not is_broadcast(node) and not (isinstance(node, Cast) and self.ranges.of(node.a).fits(node.type)):
                 return node
             node = node.children[0]
 
@@ -144,6 +159,13 @@ class Vectors:
                 yield node
             seen.add(node)
 
+    def step(self, node: Expr) -> int | None:
+        """What each lane of an integer adds to the one before it, if that is a constant."""
+        terms = self.terms(node) if node.depth <= DEEPEST else None
+        if terms is None or terms.keys() - {None}:
+            return None
+        return spacing(terms[None]) if terms else 0
+
     def steps_by(self, offsets: Expr, runs: Table, step: int) -> bool:
         """Whether, within each row of lanes in `runs`, each adds `step` to the one before."""
         return runs.shape[1] == 1 or _steps_by(self.terms(offsets), runs, step)
@@ -154,7 +176,7 @@ class Vectors:
 
     def _is_even(self, node: Expr, runs: Table) -> bool:
         values = self.ranges.of(node)
-        if node.type.lanes == 1 or (isinstance(node, Shuffle) and node.is_broadcast) or values.lo == values.hi:
+        if _is_uniform(node) or values.lo == values.hi:
             return True
         if (truths := self.constant(node)) is not None:
             return _steps_by({None: truths.astype(int)}, runs, 0)
