@@ -251,3 +251,15 @@ def test_reducing_a_loop_at_the_top_of_its_type_never_makes_it_long():
     body = "for (i = 2147483641; i < 2147483645; i += 2) {\nuse(i)\n}"
     Reducer(Case(j.Module([kernel(body)]), ()), keeps_its_loop).run()
     assert max(tried) == 4 and min(tried) <= 1
+
+
+def test_a_replay_that_tests_less_than_its_file_says_is_not_silent(cli, folder):
+    text = (ROOT / "tests" / "formats" / "case1.jir").read_text()
+    for old, new, expected, words in (
+        ("41", "42", 0, ""),
+        ('"x": -3', '"x": "three"', 0, "c.jir: its inputs are left out: x must be"),
+        ('["unroll", "simplify"]', "[]", 2, "c.jir: it names no pass"),
+    ):
+        (folder / "c.jir").write_text(text.replace(old, new))
+        status, _, err = cli("fuzz", "--replay", "c.jir")
+        assert status == expected and words in err and bool(words) == bool(err)

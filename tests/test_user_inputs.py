@@ -61,6 +61,14 @@ def test_inputs_that_do_not_fit_are_refused(cli, folder, arrays, cause):
     assert status == 2 and "bad.npz" in err and cause in err
 
 
+def test_a_damaged_file_of_inputs_is_refused(cli, folder):
+    np.savez_compressed("bad.npz", src=np.arange(99, dtype=np.int32))
+    data = (folder / "bad.npz").read_bytes()
+    (folder / "bad.npz").write_bytes(data[:57] + b"\xff" * 20 + data[77:])
+    status, _, err = cli("check", "a", "b", "--inputs", "bad.npz")
+    assert status == 2 and "bad.npz" in err and "decompressing" in err
+
+
 def test_reduce_keeps_what_fails_on_the_given_arrays(cli, folder):
     words = "reduce", "a", "--passes", "by_results:WrongOnOneValue", "--compare", "results", "-o", "small.jir"
     assert "nothing to reduce" in cli(*words)[2]

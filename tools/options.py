@@ -28,6 +28,7 @@ def add_number(
             raise JitirError(f"{flag} must be more than 0 and at most {most:g}, got {text}")
         return value
 
+    number.__name__ = kind.__name__  # For argparse's "invalid int value".
     meaning += "" if default is None else f" (default: {default:.0f})"
     parser.add_argument(flag, type=number, default=default, metavar="N", help=meaning)
 

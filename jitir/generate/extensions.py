@@ -23,7 +23,7 @@ class Extension:
     required: set[str] = attrs.Factory(set)
 
 
-_EXTENSIONS: dict[str | None, Extension] = {}
+_EXTENSIONS: dict[str | None, list[Extension]] = {}
 
 
 def extend(
@@ -43,19 +43,15 @@ def extend(
     Half of the cases leave an option out, unless it is `required`.
     """
     name = getattr(for_pass, "name", None) or getattr(for_pass, "__name__", for_pass)
-    extension = _EXTENSIONS.setdefault(name, Extension())
-    extension.statements += statements
-    extension.programs += programs
-    extension.compare = compare or extension.compare
-    extension.options |= options or {}
-    extension.required.update(required)
+    added = Extension(list(statements), list(programs), compare, dict(options or {}), set(required))
+    _EXTENSIONS.setdefault(name, []).append(added)
 
 
 def extension_for(*pass_names: str) -> Extension:
     """What was added for all passes, and for these. A function that is named `module:f` was added as `f`."""
     names = [None, *(name for given in pass_names for name in (given.rpartition(":")[2], given))]
     merged = Extension()
-    for found in [_EXTENSIONS[name] for name in dict.fromkeys(names) if name in _EXTENSIONS]:
+    for found in (each for name in dict.fromkeys(names) for each in _EXTENSIONS.get(name, ())):
         merged.statements += found.statements
         merged.programs += found.programs
         merged.compare = found.compare or merged.compare

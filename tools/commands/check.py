@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 import zipfile
+import zlib
 from typing import Any, TextIO
 
 from jitir.errors import Location, UsageError
@@ -60,7 +61,7 @@ def read_inputs(path: str | None, program: Kernel | Module) -> dict[str, Any]:
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as stored:
             arrays = {name: np.asarray(stored[name]) for name in stored}
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise UsageError(f"inputs are numbers that numpy.savez wrote: {error}", Location(path, 0)) from None
     module = as_module(program)
     takers = [module.host] if module.host else module.kernels

@@ -12,6 +12,7 @@ import re
 import shlex
 import sys
 import time
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor
@@ -20,7 +21,7 @@ from pathlib import Path
 
 import attrs
 
-from jitir.errors import JitirError, Location, UsageError
+from jitir.errors import JitirError, JitirWarning, Location, UsageError
 from jitir.files import read_module
 from jitir.generate.random_exprs import FEATURES, known_features
 from jitir.ir.kernel import Module
@@ -96,7 +97,11 @@ def _replay(args: argparse.Namespace) -> int:
         case = read_case(args.replay, read_module(args.replay), args.passes)
         if case is None:
             raise UsageError("this is no saved case; for a plain kernel, use jitir reduce", Location(args.replay, 0))
+        if not case.steps:
+            raise UsageError("it names no pass to test; add --passes", Location(args.replay, 0))
         judge = Judge(seconds=args.hang, compare=args.compare, fixed=read_inputs(args.inputs, case.program))
+        if cause := judge.misfit(case):
+            warnings.warn(f"{args.replay}: its inputs are left out: {cause}", JitirWarning, stacklevel=1)
         finding = judge(case.with_options(pass_options(args)))
     print(finding or "no finding")
     return DIFFERENT if finding else 0

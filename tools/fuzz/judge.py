@@ -151,6 +151,17 @@ class Judge:
             return Finding("invalid", step.spelling, error.cause.partition(" ")[2], error.cause)
         return after
 
+    def misfit(self, case: Case) -> str | None:
+        """Why no kernel of the case takes its inputs. Without them a replay may miss the fault."""
+        cause = None
+        for kernel in case.program.kernels if case.inputs else ():
+            try:
+                check(kernel, kernel, inputs=[case.inputs or {}], fixed=self.fixed, max_steps=1)
+                return None
+            except UsageError as error:
+                cause = error.cause
+        return cause
+
     def _broken_promise(self, step: Step, before: Module, after: Module, case: Case, tally: Tally) -> Finding | None:
         each, name = step.run, step.spelling
         pairs = list(zip(before.kernels, after.kernels))
