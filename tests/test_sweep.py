@@ -3,13 +3,14 @@
 import csv
 import itertools
 import os
+import runpy
 import signal
 import subprocess
 import sys
 import time
 
 import pytest
-from helpers import CONV
+from helpers import CONV, ROOT
 
 import jitir as j
 from jitir.passes import optimize
@@ -56,6 +57,12 @@ def test_each_row_has_the_figures_of_optimize():
         assert (row.status, row.peak_bytes, row.overhead) == ("ok", j.peak_bytes(after), j.overhead(after))
     first, second = result.rows[:2]
     assert f"{second.overhead - first.overhead:+.0f}" in str(result).splitlines()[4].split()
+
+
+def test_passes_learn_from_the_host_as_they_do_in_optimize():
+    module, passes = runpy.run_path(str(ROOT / "examples" / "fused_gemm.py"))["plain_module"](), "propagate-shapes,cse"
+    with_host, alone = optimize(module, passes).kernels[0], optimize(module.kernels[0], passes)
+    assert sweep(module, [128], passes).rows[0].overhead == j.overhead(with_host) != j.overhead(alone)
 
 
 def test_an_option_is_varied_for_the_pipelines_that_take_it(cli):

@@ -92,6 +92,7 @@ def _summary(before: Kernel, after: Kernel) -> str:
     new = old if after is before else Measured(after)
     excess = max(new.with_temporaries, default=0) - target.budget
     peak = f"{old.peak} -> {new.peak} bytes, budget {target.budget}" + f", OVER by {excess}" * (excess > 0)
+    peak += " with temporaries" * (excess > max(new.peak - target.budget, 0))
     if target.compiler:
         was, now = (Measured(per_lane(kernel)[0]).peak for kernel in (before, after))
         peak = f"{was} -> {now} bytes per hardware thread, before {target.compiler} reschedules"

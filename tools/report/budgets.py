@@ -139,17 +139,17 @@ class _Task:
 
     position: int
     row: SweepRow
-    kernel: Parcel[Kernel]
+    module: Parcel[Module]  # The row's kernel comes first. If it has a host, from which passes learn, the rest follow.
     plan: _Plan
     vendor: bool
 
 
 def _run(task: _Task) -> SweepRow:
     pipeline = pipeline_of(task.plan.passes)  # First, since the module of a pass may register the kernel's functions.
-    kernel, row = task.kernel.open(), task.row
-    if (row.regs or 0) < kernel.target.reserved:
-        return attrs.evolve(row, status=OVER, note=f"{kernel.target.reserved} registers are reserved")
-    result = Measured(optimize(kernel, pipeline, regs=row.regs, **task.plan.options))
+    module, row = task.module.open(), task.row
+    if (row.regs or 0) < (reserved := module.kernels[0].target.reserved):
+        return attrs.evolve(row, status=OVER, note=f"{reserved} registers are reserved")
+    result = Measured(optimize(module, pipeline, regs=row.regs, **task.plan.options).kernels[0])
     demand = Demand(result, task.vendor)
     return attrs.evolve(
         row,
@@ -241,8 +241,9 @@ def sweep(
     rows: list[SweepRow | None] = []
     tasks: list[_Task] = []
 
-    def add_tasks(file: str, each: Kernel) -> None:
-        given, parcel = Measured(each), Parcel(each, imports)
+    def add_tasks(file: str, each: Kernel, module: Module) -> None:
+        others = [other for other in module.kernels if other is not each and module.host]
+        given, parcel = Measured(each), Parcel(Module([each, *others], module.host), imports)
         common = SweepRow(file, each.name, each.target.name, input_peak_bytes=Demand(given).peak_bytes)
         counts = budgets or ([each.target.regs] if vary else _usual_regs(each.target))
         for ((name, setting), plan), count in product(plans.items(), counts):
@@ -257,8 +258,9 @@ def sweep(
                 program = (
                     source if isinstance(source, Kernel | Module) else read_module(file, kernel, after, target=target)
                 )
-                for each in as_module(program).with_target(target, room, reserved).kernels:
-                    add_tasks(file, each)
+                module = as_module(program).with_target(target, room, reserved)
+                for each in module.kernels:
+                    add_tasks(file, each, module)
             except JitirError as error:
                 rows.append(SweepRow(file, note=str(error)))
         with (
