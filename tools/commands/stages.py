@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 
+from jitir.files import numbered_stages
 from jitir.tools.options import add_input_options
-from jitir.tools.report.peak import numbered_stages
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    for number, kernel in numbered_stages(args.file, args.kernel).items():
+    for number, kernel in numbered_stages(args.file, args.kernel):
         target = kernel[0].target(args.target).overridden(args.target, args.regs, args.reserved)
         print(f"kernel {number}: {target.name}, {target.regs} registers")
         width = max(len(stage.name) for stage in kernel)

@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 from jitir.analysis.liveness import live_pressure, live_ranges
 from jitir.analysis.measure import Measured
 from jitir.analysis.registers import header_buffers
-from jitir.errors import JitirError, Location, ParseError
-from jitir.files import FilePath, stages, to_lines
+from jitir.errors import JitirError
+from jitir.files import FilePath, numbered_stages, to_lines
 from jitir.ir.expr import Buffer
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Stmt
 from jitir.ir.target import Target
 from jitir.ir.verify import verify
-from jitir.onednn.logs import Stage
 from jitir.passes.shorten_scopes import shortened
 from jitir.text.names import choose_names
 from jitir.text.syntax import as_identifier
@@ -249,14 +248,6 @@ class StagePressure(NamedTuple):
     error: str = ""
 
 
-def numbered_stages(path: FilePath, kernel: int | None) -> dict[int, list[Stage]]:
-    """Those of each kernel of a log, or of the one with that number."""
-    kernels = dict(enumerate(stages(path), 1))
-    if kernel is not None and kernel not in kernels:
-        raise ParseError(f"there is no kernel {kernel}; they count from 1 to {len(kernels)}", Location(str(path), 0))
-    return kernels if kernel is None else {kernel: kernels[kernel]}
-
-
 def pressure_by_stage(
     path: FilePath,
     kernel: int | None = None,
@@ -267,7 +258,7 @@ def pressure_by_stage(
 ) -> list[StagePressure]:
     """Every stage of a oneDNN log, for each of its kernels or for the one with that number."""
     found = []
-    for number, its_stages in numbered_stages(path, kernel).items():
+    for number, its_stages in numbered_stages(path, kernel):
         for stage in its_stages:
             try:
                 parsed = stage.parse(target)
