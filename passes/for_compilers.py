@@ -12,10 +12,10 @@ see which lanes lie side by side.
 
 from __future__ import annotations
 
+import jitir
 from jitir.analysis.measure import Measured
 from jitir.analysis.outline import Outline
 from jitir.ir.expr import LOADS, Binary, Expr, Imm
-from jitir.ir.headers import with_stored_headers
 from jitir.ir.kernel import Kernel
 from jitir.ir.make import broadcast
 from jitir.ir.ops import Op
@@ -42,19 +42,11 @@ def for_compiler(before: Measured, context: Context, max_size: float, partition:
     return context.keep_if_better(before, [(result, draft)])
 
 
-def per_lane(kernel: Kernel) -> tuple[Kernel, int, str]:
-    """The code of one GPU thread, how many of those the back end makes of one of the kernel's, and its remark."""
-    from jitir.backends.lanes.mapping import Mapping  # The back ends are slow to load, and most runs need none.
-
-    dialect = {"ptxas": "cuda", "igc": "opencl"}.get(kernel.target.compiler, "c")
-    return Mapping().apply(with_stored_headers(kernel), dialect)
-
-
 def _has_predicates(kernel: Kernel) -> bool:
     """On a GPU masks are cheap, unless vectors stay arrays in one thread, which the back end then remarks on."""
     if kernel.target.compiler == "cc":
         return False
-    _, lanes, remark = per_lane(kernel)
+    _, lanes, remark = jitir.hardware_thread(kernel)
     return lanes > 1 or not remark
 
 

@@ -59,6 +59,17 @@ def test_a_tile_is_partitioned_on_the_cpu_and_read_row_by_row(channels, block):
     np.testing.assert_array_equal(found, expected)
 
 
+def test_a_tile_keeps_its_rows_after_its_offsets_are_folded_and_hoisted():
+    source = j.emit(optimize(example("padded_conv", channels=4, block=32)))
+    assert "l0 += 32)" in source and "const s32 lanes" not in source
+
+
+def test_strict_takes_a_tiled_kernel_that_ptxas_fits_and_refuses_one_that_it_spills():
+    optimize(example("half_gemm"), target="sm_90", strict=True)
+    with pytest.raises(j.BudgetError, match="spill"):
+        optimize(example("half_gemm"), target="sm_90", regs=128, strict=True)
+
+
 def test_lanes_stay_spread_and_loads_wide():
     before = example("half_gemm", tile=32, align=16).with_target("sm_90")
     after = optimize(before)

@@ -14,7 +14,6 @@ from jitir.backends.operators import (
     ATOM,
     LANE,
     PREFIX,
-    SUM,
     Code,
     Operators,
     c_cast,
@@ -22,6 +21,7 @@ from jitir.backends.operators import (
     choice,
     from_text,
     infix,
+    lane_formula,
     number,
     plus_lanes,
 )
@@ -32,27 +32,11 @@ from jitir.ir.intrinsics import function_named
 from jitir.ir.ops import is_pack, is_unpack
 from jitir.ir.order import postorder
 from jitir.ir.types import Type, f16, ptr, s32, s64, u8, u16
+from jitir.machine.costs import constant_lanes
 
 _LONGEST = 160  # Characters. A longer operand gets a variable, which also bounds how deep parentheses nest.
 _MOST_SPELLED_OUT = 128  # Lanes of a shuffle that has no formula.
-_MOST_LISTED = 16  # Lanes. A longer shuffle gets a formula if it has one, since a list is slow to compile.
-
-
-def _tile_index(indices: Sequence[int]) -> Code | None:
-    """The index of lane `l` as a sum of its coordinates in a tile, as in `(l / 8) * 40 + (l % 8)`."""
-    if len(indices) <= _MOST_LISTED:
-        return None
-    unit, expected, terms = 1, [indices[0]], []  # A coordinate grows by one in every `unit` lanes.
-    while unit < len(indices):
-        line, step = indices[::unit], indices[unit] - indices[0]
-        size = next((at for at, index in enumerate(line) if index != line[0] + at * step), len(line))
-        expected = [index + at * step for at in range(size) for index in expected]
-        coordinate = "l" + f" / {unit}" * (unit > 1) + f" % {size}" * (size < len(line))
-        terms += [f"({coordinate})" + f" * {step}" * (step != 1)] * bool(step)
-        unit *= size
-    if expected[: len(indices)] != list(indices):
-        return None
-    return Code(" + ".join([*terms, str(indices[0])]).removesuffix(" + 0"), SUM)
+_MOST_JOINED = 16  # Parts of a longer one.
 
 
 class Place:
@@ -194,14 +178,11 @@ class Expressions:
         type_, operators = node.type, self.operators
         if len(node.parts) == 1 and (step := spacing(node.indices)) is not None:
             return operands[0].at(plus_lanes(number(node.indices[0]), step) if step else node.indices[0])
-        if len(node.parts) == 1 and (index := _tile_index(node.indices)) is not None:
+        if len(node.parts) == 1 and (index := lane_formula(node.indices)) is not None:
             return self.settled(node.a, operands[0]).at(index)
-        if type_.elem is s32 and all(isinstance(part, Imm) for part in node.parts):
-            lanes: list[Any] = [part for part, _ in node.sources()]
-            step = spacing([imm.bits for imm in lanes])
-            if step is not None and abs(step) * type_.lanes + abs(lanes[0].bits) <= s32.hi:
-                return plus_lanes(number(lanes[0].bits), step)
-        if type_.lanes > _MOST_SPELLED_OUT and len(node.parts) <= _MOST_LISTED:
+        if type_.elem is s32 and (values := constant_lanes(node)) and (formula := lane_formula(values)):
+            return formula
+        if type_.lanes > _MOST_SPELLED_OUT and len(node.parts) <= _MOST_JOINED:
             return self._looked_up(node, operands)
         picks = Counter(part for part, _ in node.sources())
         parts = {

@@ -9,6 +9,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from jitir.analysis.ranges import Ranges
+from jitir.backends.addresses import spacing
 from jitir.backends.support import Support, held_as, stored_as
 from jitir.ir.expr import Binary, Expr, Imm, Select, Shuffle, Ternary, Unary
 from jitir.ir.floats import float_to_bits
@@ -20,6 +21,7 @@ from jitir.values.ranges import unwrapped
 ATOM, PREFIX, PRODUCT, SUM, LOOSE = range(5)  # How tightly an expression binds.
 _BINDING = {"*": PRODUCT, "/": PRODUCT, "%": PRODUCT, "+": SUM, "-": SUM}
 _SYMBOLS = {Op.AND: "&", Op.OR: "|"}  # A lane of a mask is 0 or 1, so these serve masks too, and never branch.
+_MOST_LISTED = 16  # Lanes. A longer tile gets a formula, since a list is slow to compile and hides its rows.
 _LANE = re.compile(r"\bl\b")
 
 
@@ -74,6 +76,25 @@ def plus_lanes(start: Code, step: int) -> Code:
     """`start + step * l`."""
     term = LANE if abs(step) == 1 else infix(number(abs(step)), "*", LANE)
     return start if not step else term if start.text == "0" and step > 0 else infix(start, "+-"[step < 0], term)
+
+
+def lane_formula(values: Sequence[int]) -> Code | None:
+    """Item `l` in terms of `l`, or of its coordinates in a tile, as in `(l / 8) * 40 + (l % 8)`."""
+    if max(map(abs, values)) > s32.hi // 4:  # A term could overflow.
+        return None
+    if (step := spacing(values)) is not None:
+        return plus_lanes(number(values[0]), step)
+    unit, expected, terms = 1, [values[0]], []  # A coordinate grows by one in every `unit` lanes.
+    while unit < len(values):
+        line, step = values[::unit], values[unit] - values[0]
+        size = next((at for at, value in enumerate(line) if value != line[0] + at * step), len(line))
+        expected = [value + at * step for at in range(size) for value in expected]
+        coordinate = "l" + f" / {unit}" * (unit > 1) + f" % {size}" * (size < len(line))
+        terms += [f"({coordinate})" + f" * {step}" * (step != 1)] * bool(step)
+        unit *= size
+    if len(values) <= _MOST_LISTED or expected[: len(values)] != list(values):
+        return None
+    return Code(" + ".join([*terms, str(values[0])]).removesuffix(" + 0"), SUM)
 
 
 def exact_reciprocal(divisor: Expr) -> float | None:

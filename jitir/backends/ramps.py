@@ -11,7 +11,8 @@ import attrs
 
 from jitir.algebra.polynomials import constant_vector
 from jitir.analysis.ranges import Ranges
-from jitir.backends.addresses import Vectors, spacing
+from jitir.backends.addresses import Vectors
+from jitir.backends.operators import lane_formula
 from jitir.ir.expr import LOADS, ZERO, Buffer, Cast, Expr, Load, Space
 from jitir.ir.kernel import Kernel
 from jitir.ir.make import broadcast
@@ -23,9 +24,9 @@ _DEEPEST = 6  # A deeper value keeps its let, which bounds both the recursion an
 
 
 def _is_ramp(value: Expr) -> bool:
-    """Its step may be known only at run time."""
+    """Or a tile of ramps. Its steps may be known only at run time."""
     terms = Vectors(Ranges()).terms(value, wraps=True)
-    return terms is not None and None not in map(spacing, terms.values())
+    return terms is not None and all(map(lane_formula, terms.values()))
 
 
 class _Inliner(Substituter):

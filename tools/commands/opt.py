@@ -5,12 +5,12 @@ from __future__ import annotations
 import argparse
 import sys
 
+import jitir
 from jitir.analysis.measure import Measured
 from jitir.errors import UsageError
 from jitir.files import STYLES, to_text
 from jitir.ir.kernel import Kernel, Module
 from jitir.passes import Context, Pass, as_pipeline, legalize, optimize
-from jitir.passes.for_compilers import per_lane
 from jitir.tools.commands.check import add_check_options, report_check
 from jitir.tools.commands.prove import add_proof_options, report_proof
 from jitir.tools.options import (
@@ -94,7 +94,7 @@ def _summary(before: Kernel, after: Kernel) -> str:
     peak = f"{old.peak} -> {new.peak} bytes, budget {target.budget}" + f", OVER by {excess}" * (excess > 0)
     peak += " with temporaries" * (excess > max(new.peak - target.budget, 0))
     if target.compiler:
-        was, now = (Measured(per_lane(kernel)[0]).peak for kernel in (before, after))
+        was, now = (Measured(jitir.hardware_thread(kernel).kernel).peak for kernel in (before, after))
         peak = f"{was} -> {now} bytes per hardware thread, before {target.compiler} reschedules"
     return (
         f"{after.name} on {target.name}\n"
