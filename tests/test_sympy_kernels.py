@@ -93,6 +93,42 @@ def test_what_cannot_be_converted_is_named(assignment, cause):
     assert caught.value.loc.file == __file__
 
 
+N, M = sympy.symbols("n m", integer=True)
+U = sympy.IndexedBase("u")
+UNSIGNED_ZERO = jitir.Cast(jitir.u32, jitir.thread_id(0))
+
+
+@pytest.mark.parametrize(
+    ("steps", "n", "wanted"),
+    [
+        ([(RESULT, sympy.Mul(-1, -1, x, evaluate=False))], 0, 11),
+        ([(RESULT, U[sympy.Max(N - 1, 0)])], UNSIGNED_ZERO, 10),
+        ([(M, N - 1), (RESULT, M * x)], UNSIGNED_ZERO, -11),
+        ([(M, N * N), (RESULT, M)], jitir.thread_id(0) + 100_000, 1e10),
+        ([(RESULT, U[sympy.Mod(N * N, 7)])], jitir.thread_id(0) + 100_000, 10 + 10**10 % 7),
+        ([(RESULT, sympy.Mod(N + 3, 2) * x)], jitir.thread_id(0), 11),
+        ([(RESULT, sympy.log(x + 5, 2, evaluate=False))], 0, 4),
+        ([(a, x), (y, 5), (RESULT, x)], 0, 5),  # y is x, through a view.
+        ([(a, N), (RESULT, sympy.Piecewise((1, a), (0, True)))], jitir.thread_id(0) < 1, 1),
+        ([(RESULT, sympy.Piecewise((1, N > 0), (0, True)))], 0.5, "bound to a float"),
+        ([(RESULT, U[sympy.sqrt(2) * N])], 1, "to an integer"),
+    ],
+)
+def test_signs_integers_and_views(steps, n, wanted):
+    def result():
+        with jitir.Builder("k") as build:
+            src, dst = build.buffer("src", jitir.f64, [8]), build.buffer("dst", jitir.f64, [1])
+            from_sympy(build, steps, {x: (src, 1), y: (src.view("v", 1, [2]), 0), U: src, RESULT: (dst, 0), N: n})
+        jitir.run(build.finish(), np.arange(8.0) + 10, out := np.zeros(1))
+        return out[0]
+
+    if isinstance(wanted, str):
+        with pytest.raises(jitir.IRTypeError, match=wanted):
+            result()
+    else:
+        assert result() == pytest.approx(wanted, rel=1e-15)
+
+
 TERMS = st.recursive(
     st.sampled_from([x, y, b, a]),
     lambda inner: st.builds(lambda p, q, r: [p + q, p - q, p * q][r], inner, inner, st.integers(0, 2)),

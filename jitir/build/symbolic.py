@@ -17,7 +17,7 @@ from jitir.build.builder import Builder
 from jitir.build.tensors import Indexed, convert
 from jitir.errors import IRTypeError, JitirError
 from jitir.ir import math as functions
-from jitir.ir.expr import Expr, Imm, as_expr
+from jitir.ir.expr import Buffer, Cast, Expr, Imm, as_expr
 from jitir.ir.make import maximum, minimum, select
 from jitir.ir.types import Type, f64, s32, s64
 
@@ -70,22 +70,26 @@ def _named(node: Any) -> str:
     return f"{type(node).__name__} {text[:80]}{'...' * (len(text) > 80)}"
 
 
+def _is_real(node: Any) -> bool:
+    return bool(node.is_number and node.is_extended_real)
+
+
 class _Converter:
     def __init__(self, build: Builder, lookup: Callable[[Any], Any], float_type: Type) -> None:
         self.build, self.lookup, self.float_type = build, lookup, float_type
         self.lets: dict[Any, Expr] = {}
         self.known: dict[tuple[Any, Type], Expr] = {}
-        self.loaded: dict[Indexed, dict[Any, Expr]] = {}  # An element is read once, until its array is written.
+        self.loaded: dict[Buffer, dict[Any, Expr]] = {}  # An element is read once, until its array is written.
 
     def assign(self, left: Any, right: Any) -> Expr:
         is_truth = isinstance(right, sympy.logic.boolalg.Boolean) and not isinstance(right, sympy.Expr)
         is_index = isinstance(left, sympy.Symbol) and left.is_integer and right.is_integer
-        type_ = s32 if is_index else self.float_type
+        type_ = s64 if is_index else self.float_type
         value = self.condition(right) if is_truth or self._is_mask(right) else self.value(right, type_)
         if isinstance(place := self._bound(left), tuple):
             array, index = place
             array.store(index, value if array.type.is_bool else convert(value, array.type))
-            is_stale = self.loaded.pop(array, None) is not None
+            is_stale = self.loaded.pop(array.whole, None) is not None
         elif isinstance(left, sympy.Symbol | AppliedUndef):
             is_stale = left in self.lets or place is not None
             self.lets[left] = value = self.build.let(left.name, value)
@@ -96,7 +100,7 @@ class _Converter:
         return value
 
     def _is_mask(self, node: Any) -> bool:
-        return node in self.lets and self.lets[node].type.is_bool
+        return isinstance(bound := self._bound(node), Expr) and bound.type.is_bool
 
     def _bound(self, node: Any) -> Any:
         """A value, a number, an array with an index, or None."""
@@ -109,30 +113,36 @@ class _Converter:
             return found
         if not found or not isinstance(found[0], Indexed):
             raise IRTypeError(f"{node} must be bound to a value, a number or (array, *indices), got {found!r}")
-        return found[0], tuple(self.value(at, s32) if isinstance(at, sympy.Basic) else at for at in found[1:])
+        return found[0], tuple(self._index(at) if isinstance(at, sympy.Basic) else at for at in found[1:])
+
+    def _index(self, node: Any) -> Expr:
+        value = self.value(node, s64)
+        if isinstance(value, Cast) and value.a.type.elem is s32:
+            return value.a
+        return Imm(value.bits) if isinstance(value, Imm) else convert(value, s32)
 
     def _leaf(self, node: Any) -> Any:
         if not isinstance(found := self._bound(node), tuple):
             return found
         array, index = found
-        elements = self.loaded.setdefault(array, {})
-        if index not in elements:
-            elements[index] = array.load(index)
-        return elements[index]
+        elements = self.loaded.setdefault(array.whole, {})
+        if found not in elements:
+            elements[found] = array.load(index)
+        return elements[found]
 
     def value(self, node: Any, type_: Type) -> Expr:
-        """In an integer type it is an index, or a side of a compare."""
+        """An index or a side of a compare is computed in s64, so that it neither wraps early nor is unsigned."""
         if (node, type_) not in self.known:
             leaf = None if node.is_Number else self._leaf(node)
             if leaf is None:
                 leaf = self._computed(node, type_)
-            elif type_ is s32 and not as_expr(leaf).type.is_int:
-                raise IRTypeError(f"{node} is used as an index, and is not an integer")
-            self.known[node, type_] = as_expr(leaf) if type_ is s32 else convert(leaf, type_)
+            elif type_.is_int and as_expr(leaf).type.is_float:
+                raise IRTypeError(f"{node} is used as an integer, and is bound to a float")
+            self.known[node, type_] = convert(leaf, type_)
         return self.known[node, type_]
 
     def _computed(self, node: Any, type_: Type) -> Expr:
-        if (node.is_number and node.is_extended_real and (type_.is_float or node.is_Integer)) or node is sympy.nan:
+        if (_is_real(node) and (type_.is_float or node.is_Integer)) or node is sympy.nan:
             return Imm(float(node.evalf(30)) if type_.is_float else int(node), type_)
         if isinstance(node, sympy.Idx):
             return self.value(node.label, type_)
@@ -155,8 +165,10 @@ class _Converter:
             return result
         if isinstance(node, sympy.Heaviside):
             return self.value(node.rewrite(sympy.Piecewise), type_)
-        if isinstance(node, sympy.Mod) and type_.is_int:
-            return self.value(node.args[0], type_) % self.value(node.args[1], type_)
+        if isinstance(node, sympy.Mod) and (type_.is_int or node.is_integer):
+            return self.value(node.args[0], s64) % self.value(node.args[1], s64)
+        if isinstance(node, sympy.log) and len(node.args) == 2:
+            return self.value(sympy.log(node.args[0]) / sympy.log(node.args[1]), type_)
         if function := _ON_INTEGERS_TOO.get(node.func) or (type_.is_float and _FUNCTIONS.get(node.func)):
             return function(*(self.value(arg, type_) for arg in node.args))
         if isinstance(node, sympy.Symbol | sympy.Indexed | AppliedUndef):
@@ -168,8 +180,8 @@ class _Converter:
         above, below, is_negative = list[Expr](), list[Expr](), False
         for factor in factors:
             if factor is sympy.S.NegativeOne:
-                is_negative = True
-            elif not factor.is_Pow or (factor.is_number and factor.is_extended_real) or self.lookup(factor) is not None:
+                is_negative = not is_negative
+            elif not factor.is_Pow or (type_.is_float and _is_real(factor)) or self.lookup(factor) is not None:
                 above.append(self.value(factor, type_))
             elif factor.exp.is_Rational and factor.exp.is_negative and type_.is_float:
                 below.append(self._power(factor.base, -factor.exp, type_))

@@ -75,6 +75,7 @@ class Indexed:
     shape: tuple[Expr, ...]
     strides: tuple[Expr, ...]
     is_wide: bool = False  # An index always fits 32 bits, but its offset may not.
+    whole: Buffer = attrs.Factory(lambda self: self.buffer, takes_self=True)  # What a view is a part of.
 
     @located
     def __iter__(self) -> NoReturn:  # Python would otherwise try one index after another, for ever.
@@ -179,7 +180,7 @@ class Tensor(Indexed):
         buffer = Buffer(self._blocks.fresh(name), 0, self.buffer.space, in_memory(self.type), len(shape))
         view = View(buffer, self.buffer, self._items(start, True), shape, self.strides if strides is None else strides)
         self._blocks.add(view)
-        return Tensor(self._blocks, buffer, self.type, view.sizes, view.strides, self.is_wide)
+        return Tensor(self._blocks, buffer, self.type, view.sizes, view.strides, self.is_wide, self.whole)
 
     def _offsets(self, index: Index, mask: Expr | None, *values: Expr) -> Expr:
         offsets = self._bytes(index, mask is not None)
