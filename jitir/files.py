@@ -61,10 +61,9 @@ def parse_all(text: str, file: str = "<text>") -> Module:
 
 def stages(path: FilePath) -> list[list[Stage]]:
     """For each kernel of a oneDNN log, its stages in order."""
-    is_jitir, lines = _peek(read_lines(path))
-    if is_jitir:
+    if isinstance(found := _scan(read_lines(path), str(path)), Module):
         raise ParseError("this is jitir's own text, which has no stages", Location(str(path), 0))
-    return find_stages(lines, str(path))
+    return found
 
 
 def numbered_stages(path: FilePath, kernel: int | None = None) -> list[tuple[int, list[Stage]]]:
@@ -75,11 +74,8 @@ def numbered_stages(path: FilePath, kernel: int | None = None) -> list[tuple[int
 
 def contents(path: FilePath) -> tuple[int, int]:
     """How many kernels a file holds, and the most stages that one has. jitir's own text has none."""
-    is_jitir, lines = _peek(read_lines(path))
-    if is_jitir:
-        return len(parse_module(list(code_lines(lines)), str(path)).kernels), 0
-    kernels = find_stages(lines, str(path))
-    return len(kernels), max(map(len, kernels))
+    found = _scan(read_lines(path), str(path))
+    return (len(found.kernels), 0) if isinstance(found, Module) else (len(found), max(map(len, found)))
 
 
 def to_text(program: Kernel | Module, style: str = "jitir") -> str:
@@ -120,12 +116,13 @@ def read_lines(path: FilePath) -> Iterator[Line]:
         raise ParseError(f"cannot read it: {error.strerror}", Location(str(path), 0)) from None
 
 
-def _peek(lines: Iterator[Line]) -> tuple[bool, Iterator[Line]]:
-    """Whether the lines are in jitir's style, and the lines from the first that holds code."""
+def _scan(lines: Iterator[Line], file: str) -> Module | list[list[Stage]]:
+    """Text in jitir's style, parsed, or else the stages of each of oneDNN's kernels. The first code tells which."""
     for line in lines:
         for _, code in code_lines([line]):
-            return is_jitir_style(code), chain([line], lines)
-    return False, lines
+            rest = chain([line], lines)
+            return parse_module(list(code_lines(rest)), file) if is_jitir_style(code) else find_stages(rest, file)
+    return find_stages((), file)
 
 
 def _pick(kernels: Sequence[_Item], number: int | None, file: str) -> _Item:
@@ -137,13 +134,11 @@ def _pick(kernels: Sequence[_Item], number: int | None, file: str) -> _Item:
 def _module(
     lines: Iterator[Line], file: str, kernel: int | None, after: str | None, target: Target | str | None
 ) -> Module:
-    is_jitir, lines = _peek(lines)
-    if is_jitir:
+    if isinstance(found := _scan(lines, file), Module):
         if after is not None:
             raise ParseError("this is jitir's own text, which has no stages to pick from", Location(file, 0))
-        module = parse_module(list(code_lines(lines)), file)
-        return module if kernel is None else Module([_pick(module.kernels, kernel, file)])
-    options = _pick(find_stages(lines, file), kernel, file)
+        return found if kernel is None else Module([_pick(found.kernels, kernel, file)])
+    options = _pick(found, kernel, file)
     if after is None:
         stage = next((stage for stage in reversed(options) if stage.whole), options[-1])
         return Module([stage.parse(target)])

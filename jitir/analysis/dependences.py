@@ -199,6 +199,11 @@ def loops_around(place: Place) -> list[Place]:
     return [block.owner for block in place.block.path if block.is_loop and block.owner]
 
 
+def loop_operands(resolver: Resolver, loop: For) -> list[Sum | None]:
+    """Its start, bound and step. One that reads memory is None."""
+    return [resolver.value(cast(loop.var.type, operand)) for operand in loop.exprs]
+
+
 class _Pair:
     """Two statements that conflict whenever both run."""
 
@@ -421,7 +426,7 @@ class _Run:
         return scalar and polys.add(scalar, lanes)
 
     def steps(self, loop: For) -> _Steps | None:
-        init, bound, step = (self._resolver.value(cast(loop.var.type, operand)) for operand in loop.exprs)
+        init, bound, step = loop_operands(self._resolver, loop)
         if bound and init and not bound.const and isinstance(end := bound.poly.atom, Binary) and end.op is Op.MIN:
             # A tile ends at `min(start + 8, n)`. The range of its trips has the first limit, so take the other.
             sides = (self._resolver.value(cast(end.type, side)) for side in end.children)

@@ -111,23 +111,30 @@ def check(
     """
     if compare not in EQUIVALENCES:
         raise UsageError(f"kernels are compared by {' or '.join(EQUIVALENCES)}, not by {compare!r}")
-    given = None if inputs is None else list(inputs)
+    given, deadline = None if inputs is None else list(inputs), time.monotonic() + seconds
     if (
         isinstance(before, Module)
         or isinstance(after, Module)
         or is_dealt_out(before, after)
         or (compare == "results" and _slm_sizes(before) != _slm_sizes(after))
     ):
-        return _check_outputs(WholeProgram(before), WholeProgram(after), seed, count, max_steps, given, fixed or {})
+        old, new = WholeProgram(before), WholeProgram(after)
+        if found := old.parameter_difference(new):
+            return CheckResult(found, compares="outputs")
+        drawn = old.samples(count, seed, fixed, given)
+        return _check_outputs(old, new, _until(deadline, drawn), max_steps)
     if found := parameter_difference(before, after) or launch_difference(before, after):
         return CheckResult(found)
-    deadline = time.monotonic() + seconds
     result = _Comparison(before, after, compare, max_steps, fixed or {}).over(seed, count, given, deadline)
     if result.difference:  # Only now, since that is rarely the cause.
         first, second = with_matching_names(before, after)
         if first is not before or second is not after:
             return _Comparison(first, second, compare, max_steps, fixed or {}).over(seed, count, given, deadline)
     return result
+
+
+def _until(deadline: float, inputs: Iterable[Sample]) -> Iterator[Sample]:
+    return itertools.takewhile(lambda _: time.monotonic() <= deadline, inputs)
 
 
 def _slm_sizes(kernel: Kernel) -> list[int]:
@@ -167,9 +174,7 @@ class _Comparison:
         first, result = self.first.program, CheckResult(compares=self.compare)
         given = None if inputs is None else [validated(first.kernel, s | self.fixed, self.names) for s in inputs]
         finished: list[tuple[Sample, int]] = []  # With the steps that each took.
-        for drawn in samples(first, count, seed, self.names, self.fixed) if given is None else given:
-            if time.monotonic() > deadline:
-                break
+        for drawn in _until(deadline, samples(first, count, seed, self.names, self.fixed) if given is None else given):
             for sample in [drawn] if given else _with_smaller_contents(drawn):
                 if not (old := self._first(sample)).failed:
                     break
@@ -181,9 +186,7 @@ class _Comparison:
             result.truncated += old.is_cut_short
             result.compared += not old.is_cut_short
             finished += [(sample, old.steps)] * (not old.is_cut_short and given is None)
-        for sample in self._variants(finished) if finished else ():
-            if time.monotonic() > deadline:
-                break
+        for sample in _until(deadline, self._variants(finished) if finished else ()):
             if not (old := self._first(sample)).error and (found := self._second(sample, old, result)):
                 return result.differing(found, sample, self.names)
         return result
@@ -253,23 +256,9 @@ def is_dealt_out(before: Kernel, after: Kernel) -> bool:
     return after.grid != before.grid or bool(group_vars(after))
 
 
-def _check_outputs(
-    first: WholeProgram,
-    second: WholeProgram,
-    seed: int,
-    count: int,
-    max_steps: int,
-    inputs: list[Sample] | None,
-    fixed: Sample,
-) -> CheckResult:
-    result, names = CheckResult(compares="outputs"), named_inputs(first.head)
-    if first.parameter_kinds != second.parameter_kinds:
-        return attrs.evolve(result, difference="the programs take different parameters")
-    if found := parameter_difference(first.entry, second.entry, by_position=True):
-        return attrs.evolve(result, difference=found)
-    room, fixed = max_steps, with_implied_sizes(first.entry, fixed)
-    given = None if inputs is None else [validated(first.entry, sample | fixed, names) for sample in inputs]
-    for drawn in first.samples(count, seed, fixed) if given is None else given:
+def _check_outputs(first: WholeProgram, second: WholeProgram, inputs: Iterable[Sample], max_steps: int) -> CheckResult:
+    result, room = CheckResult(compares="outputs"), max_steps
+    for drawn in inputs:
         old = None
         for sample in _with_smaller_contents(drawn):
             try:
@@ -289,6 +278,6 @@ def _check_outputs(
         except RunError as error:
             found = f"only the second program fails: {error}"
         if found:
-            return result.differing(found, sample, names)
+            return result.differing(found, sample, named_inputs(first.head))
         result.compared += 1
     return result

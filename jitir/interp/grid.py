@@ -43,6 +43,7 @@ class Allowance:
     """The steps that are left for all threads together, in place of a limit for each."""
 
     steps: int
+    threads: int = 0  # Those that have been launched.
 
 
 @attrs.define
@@ -85,8 +86,10 @@ def run_grid(
     """Run a launch on bound arguments. Returns the events of each thread in turn."""
     kernel, clock = program.kernel, Clock()
     size, args = prod(kernel.threads), list(args)
-    if allowance and size * prod(grid) > allowance.steps:
-        raise StepLimitError(f"{kernel.name} has more threads than the {allowance.steps} steps that are left")
+    if allowance:
+        allowance.threads += size * prod(grid)
+        if size * prod(grid) > allowance.steps:
+            raise StepLimitError(f"{kernel.name} has more threads than the {allowance.steps} steps that are left")
     for region in regions(args):
         if any(written[at] for at in region.members):
             history = History(clock, region.end - region.start) if size * prod(grid) > 1 else None

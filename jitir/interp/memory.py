@@ -216,7 +216,7 @@ class Pointer:
         """Read a value, dense from here by default. A lane that is not `enabled` reads nothing and gives 0."""
         if type_.bits == 4:
             return self._load_nibbles(type_, offsets)
-        offsets, dtype = self._checked(type_, offsets, enabled), stored_dtype(type_)
+        offsets, dtype = self.checked(type_, offsets, enabled), stored_dtype(type_)
         if enabled is None:
             values = self.memory.read(dtype, offsets)
         else:
@@ -231,7 +231,7 @@ class Pointer:
         """Write the `enabled` lanes of a value. Where two lanes overlap, the higher one wins."""
         if type_.bits == 4:
             return self._store_nibbles(type_, value, offsets, enabled)
-        offsets = self._checked(type_, offsets, enabled)
+        offsets = self.checked(type_, offsets, enabled)
         if type_.base in ENCODED:
             value = to_stored(value, type_)
         if enabled is None and offsets.__class__ is range:
@@ -260,7 +260,8 @@ class Pointer:
         with self.memory.atomically(int(offsets[0]), type_.size):
             self.store(type_, dtype_of(type_)(combine(self.load(type_, offsets), operand)), offsets)
 
-    def _checked(self, type_: Type, offsets: Offsets | None, enabled: Any) -> Offsets:
+    def checked(self, type_: Type, offsets: Offsets | None, enabled: Any = None) -> Offsets:
+        """Those of the enabled lanes, which must be in bounds."""
         if offsets is None:
             offsets = self.region(type_, 0)
         if enabled is not None:

@@ -11,12 +11,11 @@ import numpy as np
 from jitir.errors import RunError
 from jitir.interp.dots import matrix_product
 from jitir.interp.memory import Pointer, byte_indices
-from jitir.interp.operators import Value, dtype_of
+from jitir.interp.operators import Value, dtype_of, from_stored, stored_dtype
 from jitir.interp.thread import Thread
 from jitir.ir.contexts import BEGINS, END, PRODUCT_TYPES, UKERNELS
 from jitir.ir.intrinsics import implement
 from jitir.ir.types import Type
-from jitir.limits import MAX_LANES
 
 _PRODUCTS_PER_STEP = 64
 
@@ -55,20 +54,14 @@ class _Matrix:
         self.pointer.region(self.elem, (self.rows - 1) * pitch)  # It refuses an offset that int64 may not hold.
         return (start + np.arange(self.rows)[:, None] * pitch + np.arange(self.columns) * width).ravel()
 
-    def _vectors(self) -> list[tuple[Type, Any, slice]]:
-        offsets = self.offsets()
-        parts = [slice(at, at + MAX_LANES) for at in range(0, len(offsets), MAX_LANES)]
-        return [(self.elem.x(len(offsets[part])), offsets[part], part) for part in parts]
-
     def load(self) -> Value:
-        values = np.empty(self.rows * self.columns, dtype_of(self.elem))
-        for type_, offsets, part in self._vectors():
-            values[part] = self.pointer.load(type_, offsets)
-        return values.reshape(self.rows, self.columns)
+        offsets = self.pointer.checked(self.elem, self.offsets())
+        stored = self.pointer.memory.read(stored_dtype(self.elem), offsets)
+        return from_stored(stored, self.elem).reshape(self.rows, self.columns)
 
     def store(self, values: Value) -> None:
-        for type_, offsets, part in self._vectors():
-            self.pointer.store(type_, values.ravel()[part], offsets)
+        if values.size:
+            self.pointer.memory.write(self.pointer.checked(self.elem, self.offsets()), values.ravel())
 
     def overlaps(self, other: _Matrix) -> bool:
         mine, theirs = self.pointer.memory, other.pointer.memory

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from math import prod
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import attrs
@@ -12,16 +11,16 @@ import numpy as np
 
 from jitir.analysis.ranges import Ranges
 from jitir.errors import RunError, StepLimitError, UsageError
-from jitir.interp.arguments import Grid, Signature
+from jitir.interp.arguments import Signature
 from jitir.interp.contents import Fill
 from jitir.interp.grid import Allowance, run_grid
+from jitir.interp.interface import parameter_difference
 from jitir.interp.memory import Memory, Pointer, elements_spanned
 from jitir.interp.opaque import opaque_values
 from jitir.interp.operators import from_stored, stored_dtype
 from jitir.interp.program import Program
 from jitir.interp.run import Launcher, runnable
-from jitir.interp.samples import Sample, loaded_types, named_inputs, realised, samples
-from jitir.interp.thread import Event
+from jitir.interp.samples import Sample, loaded_types, named_inputs, realised, samples, validated, with_implied_sizes
 from jitir.ir.expr import Buffer, Var
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.types import u8
@@ -48,23 +47,25 @@ class WholeProgram:
         entry = self.entry = self._signature.kernel
         kernels = [entry, *program.kernels] if isinstance(program, Module) else [entry]
         self._types = list(dict.fromkeys(type_ for kernel in kernels for type_ in loaded_types(kernel)))
-        self._threads = 0
         self.head = Kernel(entry.name, _with_small_ranges(entry), ())  # Only the parameters matter for sampling.
         self._sampled = Program(self.head)
         symbols = [param.symbol for param in entry.params]
-        self.parameter_kinds = [(each.elem, each.rank) if isinstance(each, Buffer) else each.type for each in symbols]
+        self._parameter_kinds = [(each.elem, each.rank) if isinstance(each, Buffer) else each.type for each in symbols]
 
     def _interpreted(self, signature: Signature) -> Launcher:
         program = Program(signature.kernel, one_nan=True)
+        return lambda args, grid: run_grid(program, args, signature.written, grid, self._allowance)
 
-        def launch(args: Sequence[Any], grid: Grid) -> list[Event]:
-            self._threads += prod(grid) * prod(signature.kernel.threads)
-            return run_grid(program, args, signature.written, grid, self._allowance)
+    def parameter_difference(self, other: WholeProgram) -> str | None:
+        if self._parameter_kinds != other._parameter_kinds:
+            return "the programs take different parameters"
+        return parameter_difference(self.entry, other.entry, by_position=True)
 
-        return launch
-
-    def samples(self, count: int, seed: int, fixed: Sample | None = None) -> Iterator[Sample]:
-        return samples(self._sampled, count, seed, fixed=fixed, types=self._types)
+    def samples(self, count: int, seed: int, fixed: Sample | None, given: list[Sample] | None) -> Iterable[Sample]:
+        fixed = with_implied_sizes(self.entry, fixed or {})
+        if given is None:
+            return samples(self._sampled, count, seed, fixed=fixed, types=self._types)
+        return [validated(self.entry, sample | fixed, named_inputs(self.head)) for sample in given]
 
     def arguments(self, sample: Sample) -> list[Any]:
         """Each buffer gets fresh memory that holds noise."""
@@ -74,7 +75,7 @@ class WholeProgram:
         return [_backed(each, inputs[each], made) if isinstance(each, Buffer) else inputs[each] for each in symbols]
 
     def run(self, args: list[Any], max_steps: int, fill: Fill) -> Outcome:
-        self._allowance, self._threads = Allowance(max_steps), 0
+        self._allowance = Allowance(max_steps)
         try:
             with opaque_values(fill):
                 events = self._launcher(*self._signature.bind(args)) or []
@@ -83,7 +84,7 @@ class WholeProgram:
         pointers = [arg for arg in args if isinstance(arg, Pointer)]
         arrays = {buffer: pointer.memory.bytes for buffer, pointer in zip(self.head.buffers, pointers)}
         described = [f"{head} {details} on data {contents}" for head, details, contents in events]
-        return Outcome(arrays, described, self._threads, max_steps - self._allowance.steps)
+        return Outcome(arrays, described, self._allowance.threads, max_steps - self._allowance.steps)
 
 
 def _with_small_ranges(kernel: Kernel) -> Iterator[Any]:

@@ -14,7 +14,6 @@ from jitir.ir.ops import COMPARES, Op, is_unpack
 from jitir.ir.stmt import Alloc, Let, Stmt, Store
 from jitir.ir.types import s16
 from jitir.onednn.rules import Rules
-from jitir.text.names import FreshNames
 
 _OPPOSITES = {Op.LT: Op.GE, Op.GE: Op.LT, Op.GT: Op.LE, Op.LE: Op.GT, Op.EQ: Op.NE, Op.NE: Op.EQ}
 
@@ -30,8 +29,7 @@ class Code:
         self.rules, self._emit = Rules(outline), emit
         self.ranges, self.target, self.of = outline.ranges, outline.kernel.target, self.rules.of
         self.origin: dict[str, Any] = {"loc": None}
-        symbols = [place.stmt.binds for place in outline.places] + [param.symbol for param in outline.kernel.params]
-        self.fresh = FreshNames(symbol.name for symbol in symbols if symbol is not None)
+        self.fresh = outline.fresh_names()
 
     def emit(self, stmt: Stmt) -> None:
         self._emit(attrs.evolve(stmt, **self.origin))

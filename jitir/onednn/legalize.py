@@ -71,11 +71,8 @@ class _Legalizer:
         self._repaired: dict[Expr, Expr] = {}  # For one statement, since these may name its temporaries.
         self._unpacked: dict[Expr, Expr] = {}  # What stands for each let of a mask.
         self._depth = 0
-        aliases = Operands()
-        for place in outline.places:
-            if isinstance(place.stmt, Let):
-                aliases.define(place.stmt)
-        self._aliases = {stmt.var for stmt in disturbed_aliases(outline, aliases) if "alias" not in self.excused}
+        disturbed = [] if "alias" in self.excused else disturbed_aliases(outline, Operands.of_lets(outline))
+        self._aliases = {stmt.var for stmt in disturbed}
 
     def block(self, body: Seq) -> Seq:
         outer, self._out, origin = self._out, [], self.code.origin

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from jitir.analysis.outline import Outline
 from jitir.ir.expr import Binary, Buffer, Cast, Expr, Imm, Load, Select, Shuffle, Ternary, Unary
 from jitir.ir.ops import COMPARES, Op, is_pack, is_unpack
 from jitir.ir.order import settle_operands
@@ -36,6 +37,14 @@ class Operands:
 
     def __init__(self) -> None:
         self._known: dict[Expr, Operand] = {}
+
+    @classmethod
+    def of_lets(cls, outline: Outline) -> Operands:
+        operands = cls()
+        for place in outline.places:
+            if isinstance(place.stmt, Let):
+                operands.define(place.stmt)
+        return operands
 
     def define(self, let: Let) -> None:
         """A let copies a constant. Any other value stays where it is, with its sign and its buffer."""

@@ -77,12 +77,7 @@ class _Translator(Mutator):
         return meaning(Binary(node.op, self.mutate(node.a), self.mutate(node.b)))
 
     def visit_unary(self, node: Any) -> Expr:
-        if (
-            isinstance(node, Unary)
-            and isinstance(node.a, Imm)
-            and node.a.type.is_float
-            and not math.isfinite(node.a.value)
-        ):
+        if isinstance(node, Unary) and isinstance(node.a, Imm) and not math.isfinite(node.a.value):
             return Imm(-node.a.value, node.type)
         return meaning(self.generic_visit(node))
 
@@ -107,23 +102,17 @@ class _AliasInliner(Mutator):
     shares_answers = True
 
     def __init__(self, outline: Outline) -> None:
-        self.operands, self.values = Operands(), dict[Expr, Expr]()
-        for place in outline.places:
-            if isinstance(place.stmt, Let):
-                self.operands.define(place.stmt)
+        self.operands = Operands.of_lets(outline)
         disturbed = disturbed_aliases(outline, self.operands)
         for loop in disturbed:
             if isinstance(loop, For):
                 raise ParseError("this loop writes to the buffer from which oneDNN reads its bound or step", loop.loc)
         self.buffers = {self.operands.of(let.var).alias_of for let in disturbed}
 
-    def visit_var(self, var: Var) -> Expr:
-        return self.values.get(var, var)
-
     def visit_let(self, let: Let) -> Stmt:
         if self.operands.of(let.var).alias_of not in self.buffers:
             return self.generic_visit(let)
-        self.values[let.var] = self.mutate(let.value)
+        self.replace(let.var, self.mutate(let.value))
         return Seq()
 
 

@@ -91,7 +91,7 @@ def violations(kernel: Kernel | Outline) -> list[Violation]:
         for node in pending:
             if node.children and node not in seen:
                 seen.add(node)
-                pending += operands_of(node)
+                pending += () if isinstance(node, Load | Ptr) else spelling(node).children  # An offset is a constant.
                 for rule in rules.of_expr(node):
                     found.setdefault(rule, stmt)
         for rule in rules.of_stmt(stmt):
@@ -101,13 +101,6 @@ def violations(kernel: Kernel | Outline) -> list[Violation]:
     for stmt in disturbed_aliases(outline, rules.operands):
         found.setdefault("alias", stmt)
     return [Violation(*item) for item in found.items()]
-
-
-def operands_of(node: Expr | Stmt) -> tuple[Expr, ...]:
-    """What the back end evaluates for it. An offset into a buffer is part of the instruction."""
-    if isinstance(node, Stmt):
-        return node.exprs[2:] if isinstance(node, Store) else node.exprs
-    return () if isinstance(node, Load | Ptr) else spelling(node).children
 
 
 def disturbed_aliases(outline: Outline, operands: Operands) -> list[Let | For]:
@@ -230,7 +223,7 @@ class Rules:
                 yield from ["dividend"] * (lo < 0 or hi > s32.hi)
         if node.type.lanes > 1:
             dense = [side.type for side in node.children if not self.of(side).broadcast]
-            if self.spans_too_much(*dense if op in COMPARES else [_computed_as(node)]):
+            if self.spans_too_much(*dense if op in COMPARES else [meaning(node).type]):
                 yield "span"
         registers = [side for side in node.children if self.of(side).immediate is None]
         if max(node.a.type.bits, node.b.type.bits) == 64:
@@ -283,7 +276,7 @@ class Rules:
         loads_first = node.op is Op.MAD and c is not None and not self._is_constant(node.a, s16.lo, s16.hi)
         if not (is_short and b is None and (a is None or loads_first) and node.type.bits <= 32):
             yield node.op.value
-        if self.spans_too_much(_computed_as(node)):
+        if self.spans_too_much(meaning(node).type):
             yield "span"
 
     def _unary(self, node: Unary) -> Iterator[str]:
@@ -296,7 +289,7 @@ class Rules:
         if node.type.is_bool or (node.type.bits < 64 and self.of(node.a).immediate is not None):
             yield "select"
         yield from self._mask_use(node.cond, node.type.lanes)
-        if self.spans_too_much(_computed_as(node)):
+        if self.spans_too_much(meaning(node).type):
             yield "span"
         if self.emulated and node.type.bits == 64 and node.type.lanes > 1:
             yield "emulated"
@@ -401,10 +394,6 @@ class Rules:
 
 def _unpacks(node: Expr) -> bool:
     return isinstance(node, Cast) and is_unpack(node.type, node.a.type)
-
-
-def _computed_as(node: Expr) -> Type:
-    return meaning(node).type
 
 
 _EXPR_CHECKS: dict[type, Any] = {

@@ -117,9 +117,11 @@ def _width(*held: Term) -> int:
     return 1 + max(max(term.hi, -term.lo - 1, 1).bit_length() for term in held)
 
 
-def _resized(value: Any, width: int) -> Any:
-    extra = width - value.size()
-    return value if not extra else z3.SignExt(extra, value) if extra > 0 else z3.Extract(width - 1, 0, value)
+def resized(value: Any, bits: int, signed: bool = True) -> Any:
+    extra = bits - value.size()
+    if extra > 0:
+        return (z3.SignExt if signed else z3.ZeroExt)(extra, value)
+    return z3.Extract(bits - 1, 0, value) if extra else value
 
 
 class BitVectors(Encoding):
@@ -135,7 +137,7 @@ class BitVectors(Encoding):
         width = _width(*held)
         total = z3.BitVecVal(term.const, width, self.context)
         for atom, c in term.parts:
-            part = _resized(self._values[atom], width) * abs(c)  # A negative factor has a one in most bits.
+            part = resized(self._values[atom], width) * abs(c)  # A negative factor has a one in most bits.
             total = total + part if c > 0 else total - part
         return total
 
@@ -147,7 +149,7 @@ class BitVectors(Encoding):
             value = z3.UDiv(x, y)
         else:
             value = z3.If(z3.And(z3.SRem(x, y) != 0, (x < 0) != (y < 0)), x / y - 1, x / y)
-        return _resized(value, _width(whole))
+        return resized(value, _width(whole))
 
     def _number(self, value: Any) -> int:
         return int(value.as_signed_long())

@@ -17,6 +17,7 @@ from jitir.algebra.loading import load_sympy
 from jitir.ir.expr import ZERO, Apply, Binary, Cast, Expr, Imm, Select, Ternary, Unary, Var
 from jitir.ir.ops import BITWISE, COMPARES, DIVISIONS, SHIFTS, Op
 from jitir.ir.types import Type, bf16, f32
+from jitir.prover.encodings import resized
 from jitir.rules.deciding import MAX_SHIFT, ON_NUMBERS
 from jitir.rules.rule import conjuncts, no_wrap
 
@@ -249,11 +250,6 @@ class Integers(Formula):
         return (z3.Sum if part.is_Add else z3.Product)(list(map(self._term, parts)))
 
 
-def _resized(value: Any, bits: int, signed: bool = True) -> Any:
-    extra = bits - value.size()
-    return z3.Extract(bits - 1, 0, value) if extra <= 0 else (z3.SignExt if signed else z3.ZeroExt)(extra, value)
-
-
 def _sort(type_: Type) -> Any:
     if type_.is_float and type_.base not in _FLOAT_FIELDS:
         raise Unsupported
@@ -279,10 +275,10 @@ class Bits(Formula):
             convert = z3.fpFPToFP if source.is_float else z3.fpSignedToFP if source.signed else z3.fpUnsignedToFP
             return convert(nearest, value, _sort(to))
         if source.is_int:
-            return _resized(value, to.bits, source.signed)
+            return resized(value, to.bits, source.signed)
         wide = z3.fpFPToFP(nearest, value, z3.Float64())
         whole = z3.fpToSBV(z3.RTZ(), wide, z3.BitVecSort(to.bits + 1))
-        inside = z3.If(z3.fpIsNaN(wide), 0, _resized(whole, to.bits))
+        inside = z3.If(z3.fpIsNaN(wide), 0, resized(whole, to.bits))
         return z3.If(wide <= float(to.lo), to.lo, z3.If(wide >= float(to.hi + 1), to.hi, inside))
 
     def _leaf(self, node: Expr) -> Any:
@@ -292,15 +288,15 @@ class Bits(Formula):
         return z3.fpBVToFP(bits, _sort(node.type)) if node.type.is_float else bits
 
     def _exact(self, leaf: Expr) -> Any:
-        return _resized(self.value(leaf), leaf.type.bits + 1, leaf.type.signed)
+        return resized(self.value(leaf), leaf.type.bits + 1, leaf.type.signed)
 
     def _aligned(self, *values: Any) -> tuple[Any, ...]:
-        return tuple(_resized(value, max(each.size() for each in values)) for value in values)
+        return tuple(resized(value, max(each.size() for each in values)) for value in values)
 
     def _true_binary(self, op: Op, a: Any, b: Any) -> Any:
         bits = max(a.size(), b.size())
         bits += bits if op is Op.MUL else MAX_SHIFT if op is Op.SHL else 1
-        return _on_bits(op, _resized(a, bits), _resized(b, bits), True)
+        return _on_bits(op, resized(a, bits), resized(b, bits), True)
 
     def _binary(self, op: Op, a: Any, b: Any, type_: Type) -> Any:
         if type_.is_int:

@@ -7,14 +7,18 @@ from __future__ import annotations
 
 import copy
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 
 import attrs
 
 from jitir.prover.machine import LoopHead
 from jitir.prover.memory import Cell, Memory
 from jitir.prover.paths import Path
-from jitir.prover.terms import TRUE, Atom, Kind, Term, at_least, atoms_in, constant, equal, unknown, without_multiples
+from jitir.prover.terms import TRUE, Kind, Term, at_least, atoms_in, constant, equal, unknown, without_multiples
+
+_FEW_TRIPS = 8  # Up to here, each count of trips gets a path of its own.
+_FEW_CONSTANT_TRIPS = 4096
+_FEW_TRIPS_OF_A_WHILE = 4
 
 
 class Invariant:
@@ -87,16 +91,7 @@ class Invariant:
 
 def _has_new_function(term: Term, mark: int) -> bool:
     """What a trip loaded, or computed in floats, is not the same in the next. Atoms are numbered as they are made."""
-
-    def any_among(atoms: Iterable[Atom]) -> bool:
-        return any(atom.kind is Kind.FUNCTION and atom.number > mark for atom in atoms)
-
-    return any_among(atom for atom, _ in term.parts) or any_among(atoms_in([term]))
-
-
-_FEW_TRIPS = 8  # Up to here, each count of trips gets a path of its own.
-_FEW_CONSTANT_TRIPS = 4096
-_FEW_TRIPS_OF_A_WHILE = 4
+    return any(atom.kind is Kind.FUNCTION and atom.number > mark for atom in atoms_in([term]))
 
 
 def is_wide(head: LoopHead, path: Path) -> bool:

@@ -13,7 +13,19 @@ from jitir.ir.expr import Apply, Binary, Cast, Expr, Select, Shuffle, Ternary, U
 from jitir.ir.floats import bits_to_float, float_to_bits
 from jitir.ir.ops import COMPARES, DIVISIONS, SHIFTS, Op, is_pack, is_unpack
 from jitir.ir.types import Type
-from jitir.prover.terms import FALSE, Term, all_of, at_least, bitwise_and, choice, constant, equal, function, negated
+from jitir.prover.terms import (
+    FALSE,
+    Term,
+    all_of,
+    any_of,
+    at_least,
+    bitwise_and,
+    choice,
+    constant,
+    equal,
+    function,
+    negated,
+)
 
 Lanes = tuple[Term, ...]
 Require = Callable[[Term], None]  # Gets a truth that must hold, or else the kernel has an error.
@@ -39,7 +51,7 @@ _ON_INTEGERS: dict[Op, Callable[[Term, Term], Term]] = {
 }
 _ON_MASKS: dict[Op, Callable[[Term, Term], Term]] = {
     Op.AND: lambda a, b: all_of([a, b]),
-    Op.OR: lambda a, b: negated(all_of([negated(a), negated(b)])),
+    Op.OR: lambda a, b: any_of([a, b]),
     Op.XOR: lambda a, b: negated(equal(a, b)),
 }
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from jitir.ir.expr import Expr, Symbol
 from jitir.ir.order import postorder
 from jitir.ir.stmt import Seq
+from jitir.ir.walk import statements
 
 _CHANGED_NAME = re.compile(r"(.+)_[0-9]+(_slm)?")
 
@@ -42,14 +43,7 @@ def choose_names(
     A changed name keeps its `suffix` at the end.
     """
     steps: list[tuple[tuple[Expr, ...], Symbol | None]] = [((), symbol) for symbol in inputs]
-
-    def gather(block: Seq) -> None:
-        for stmt in block.stmts:
-            steps.append((stmt.exprs, stmt.binds))
-            for inner in stmt.blocks:
-                gather(inner)
-
-    gather(body)
+    steps += [(stmt.exprs, stmt.binds) for stmt in statements(body)]
     names: dict[Expr, str] = {symbol: wanted(symbol) for _, symbol in steps if symbol is not None}
     if len(set(names.values())) == len(names):
         return names

@@ -21,7 +21,7 @@ import attrs
 from jitir.algebra.canonical import Algebra
 from jitir.algebra.polynomials import Sum
 from jitir.algebra.resolver import Resolver
-from jitir.analysis.dependences import loops_around
+from jitir.analysis.dependences import loop_operands, loops_around
 from jitir.analysis.effects import operation_effects
 from jitir.analysis.extremes import Limits, atoms_of, last_step, lower_bound, slope_of
 from jitir.analysis.measure import Measured
@@ -55,10 +55,9 @@ def partition_loops(kernel: Kernel, context: Context, loop: LoopName | None = No
     if loop is None:
         return partitioned(before, context, size_limit(before, growth)).kernel
     finder, places = _Finder(before.outline), loops_named(before.outline, loop)
+    outermost = [place for place in places if set(places).isdisjoint(loops_around(place))]
     try:
-        result = _applied(
-            before, [finder.partition(p) for p in places if not set(loops_around(p)) & set(places)], draft
-        )
+        result = _applied(before, list(map(finder.partition, outermost)), draft)
     except Declined as why:
         raise TransformError(f"cannot partition the loop {loop}: {why}", places[0].stmt.loc) from None
     return context.accept(result, draft)
@@ -69,9 +68,8 @@ def partitioned(before: Measured, context: Context, max_size: float) -> Measured
     if not any(_mask_of(place.stmt) is not None and place.block.level for place in before.outline.places):
         return before
     chosen, spare = [], max_size - before.size
-    for each in sorted(
-        _Finder(before.outline).best(before.outline.root), key=lambda each: -each.gain / (each.growth or 1)
-    ):
+    found = _Finder(before.outline).best(before.outline.root)
+    for each in sorted(found, key=lambda each: -each.gain / (each.growth or 1)):
         if each.growth <= spare and each.loop.var.name not in context.forbids:
             chosen.append(each)
             spare -= each.growth
@@ -141,34 +139,29 @@ class _Partition:
         cond = algebra.write(algebra.lift(reduce(lambda a, b: a & b, tests)), bool_) if tests else None
         if not self.bounds:
             return [steady if cond is None else If(cond, clone(steady), loop, **origin)]
-        type_, name = loop.var.type, loop.var.name
-        init, bound, step = (cast(type_, operand) for operand in loop.exprs)
-        lets, pieces, start = list[Stmt](), list[Stmt](), init
+        init, bound, step = (cast(loop.var.type, operand) for operand in loop.exprs)
+        lets, pieces, start, end = list[Stmt](), list[Stmt](), init, bound
+
+        def bind(role: str, value: Expr) -> Expr:
+            var = Var(f"{loop.var.name}_{role}", loop.var.type)
+            lets.append(Let(var, cast(var.type, value), **origin))
+            return var
+
         if firsts := self._edges(rising=True):
-            first = Let(Var(f"{name}_start", type_), cast(type_, minimum(reduce(maximum, firsts), bound)), **origin)
-            lets, pieces, start = [first], [clone(loop.with_exprs([init, first.var, step]))], first.var
-        end = bound
+            start = bind("start", minimum(reduce(maximum, firsts), bound))
+            pieces.append(clone(loop.with_exprs([init, start, step])))
         if lasts := self._edges(rising=False):
-            end = cast(
-                type_, minimum(maximum(reduce(minimum, lasts), start) if firsts else reduce(minimum, lasts), bound)
-            )
-        if end is not bound or cond is not None:
-            last = Let(
-                Var(f"{name}_end", type_), end if cond is None else cast(type_, select(cond, end, start)), **origin
-            )
-            return [
-                *lets,
-                last,
-                *pieces,
-                clone(steady.with_exprs([start, last.var, step])),
-                loop.with_exprs([last.var, bound, step]),
-            ]
-        return [*lets, *pieces, steady.with_exprs([start, bound, step])]
+            last = reduce(minimum, lasts)
+            end = cast(loop.var.type, minimum(maximum(last, start) if firsts else last, bound))
+        if not lasts and cond is None:
+            return [*lets, *pieces, steady.with_exprs([start, bound, step])]
+        end = bind("end", end if cond is None else select(cond, end, start))
+        return [*lets, *pieces, clone(steady.with_exprs([start, end, step])), loop.with_exprs([end, bound, step])]
 
     def _edges(self, rising: bool) -> list[Expr]:
         """For each bound of that kind, the first value of the counter at which it holds, or else fails."""
         polys, edges = self.resolver.polys, []
-        init, _, step = (self.resolver.value(cast(self.loop.var.type, operand)) for operand in self.loop.exprs)
+        init, _, step = loop_operands(self.resolver, self.loop)
         assert init and step
         for slope in dict.fromkeys(slope for _, slope in self.bounds if (slope > 0) == rising):
             for value in _tightest([value for value, own in self.bounds if own == slope]):
@@ -182,10 +175,8 @@ class _Partition:
 
 def _tightest(values: list[Sum]) -> list[Sum]:
     """Of those that differ by a constant, the least."""
-    return [
-        min((v for v in values if v.poly is poly), key=lambda v: v.const)
-        for poly in dict.fromkeys(v.poly for v in values)
-    ]
+    polys = dict.fromkeys(value.poly for value in values)
+    return [Sum(poly, min(value.const for value in values if value.poly is poly)) for poly in polys]
 
 
 class _Finder:
@@ -241,15 +232,11 @@ class _Finder:
             raise Declined("no mask in it has a compare that is linear in the counters, and could hold in every lane")
         return found
 
-    def _operands(self, loop: For) -> list[Sum | None]:
-        return [self._resolver.value(cast(loop.var.type, operand)) for operand in loop.exprs]
-
     def _limits(self, loop: For) -> Limits:
-        init, bound, step = self._operands(loop)
+        init, bound, step = loop_operands(self._resolver, loop)
         if init and bound and step and step.is_const and step.const > 0:
-            return Limits(
-                loop.var, init, self._polys.add(init, last_step(self._polys.subtract(bound, init), step.const))
-            )
+            farthest = last_step(self._polys.subtract(bound, init), step.const)
+            return Limits(loop.var, init, self._polys.add(init, farthest))
         return Limits(loop.var, init, bound and bound.shifted(-1))
 
     def _by_range(self, atom: Expr) -> Limits:
@@ -296,7 +283,7 @@ class _Finder:
         least = lower_bound(polys, value, [self._limits(loop)])
         if least.range.lo >= 0:
             return least, 0
-        slope, (init, bound, step) = slope_of(polys, value, loop.var), self._operands(loop)
+        slope, (init, bound, step) = slope_of(polys, value, loop.var), loop_operands(self._resolver, loop)
         is_window = self._outline.ranges.trips(loop).hi <= _WINDOW and least.range.hi >= 0
         first, change, reach = least, 0, least.range
         if loop.var in atoms_of(value) and not is_window:

@@ -26,7 +26,6 @@ from jitir.analysis.extremes import atoms_of
 from jitir.analysis.outline import Outline, Place
 from jitir.errors import UsageError
 from jitir.ir.expr import Buffer, Expr, Load, Space, buffer_of
-from jitir.ir.intrinsics import intrinsic_named
 from jitir.ir.message import lanes_message
 from jitir.ir.order import postorder
 from jitir.ir.stmt import Alloc, Call, For, Let, Send, Seq, Stmt, Store, View, While
@@ -117,10 +116,6 @@ def _with_loads_apart(request: Request) -> tuple[Request, dict[int, Stmt]]:
     return Request(outline, outline.places[request.place.at]), written
 
 
-def _is_barrier(stmt: Stmt) -> bool:
-    return isinstance(stmt, Call) and intrinsic_named(stmt.name).is_barrier
-
-
 class _Stages:
     """Sorts the statements of a loop's body into producers and consumers. Definitions go with each that uses them."""
 
@@ -165,7 +160,7 @@ class _Stages:
         return is_source and bool(writes) and all(each.space in spaces and each not in reads for each in writes)
 
     def _fills_slm(self, place: Place) -> bool:
-        is_early = not any(_is_barrier(other.stmt) for other in self._work if other.at < place.at)
+        is_early = not any(self._analysis.effects(other).is_barrier for other in self._work if other.at < place.at)
         to_slm = any(buffer.space is Space.SLM for buffer in self._buffers([place], writes=True))
         return is_early and to_slm and self._only_fills(place, _SPACES["slm"])
 
@@ -216,8 +211,8 @@ class _Stages:
             return False
         if buffer in self._buffers(early, writes=False) or buffer in self._buffers(late, writes=True):
             return False
-        in_step = outline.kernel.threads == (1, 1, 1) or any(_is_barrier(place.stmt) for place in self._work)
-        if buffer.space is Space.SLM and not in_step:
+        has_barrier = any(self._analysis.effects(place).is_barrier for place in self._work)
+        if buffer.space is Space.SLM and outline.kernel.threads != (1, 1, 1) and not has_barrier:
             return False
         writes = [
             (p, each) for p, each in self._accesses(early, writes=True) if self._analysis.whole(each.buffer) is buffer
