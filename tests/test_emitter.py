@@ -209,3 +209,14 @@ def test_each_lane_of_a_tile_has_its_row_its_column_and_its_own_number(backend, 
     found, (row, column) = np.zeros((columns, rows), np.int32), np.indices((rows, columns))
     runner(build.finish(), backend)(5, found)
     np.testing.assert_array_equal(found.T, row * 1000 + column + (row * columns + column) // 5)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_stride_may_be_a_product_of_vectors_whose_lanes_are_equal(backend):
+    stride = "(bcast4(n) + bcast4(1))"
+    load = f"load.lanes.s32x4(A, (0, 4, 8, 12) * {stride} * {stride}, d, (nil))"
+    program = kernel(f"param A.s32[?]\nparam n.s32 in [0, 9]\nalloc d[16]\n{load}\nA.s32x4(0) = d.s32x4(0)")
+    assert "Each 4 GPU threads" in j.emit(program, "cuda")
+    array = np.arange(16, dtype=np.int32)
+    runner(program, backend)(array, 1)
+    assert array[:4].tolist() == [0, 4, 8, 12]

@@ -11,6 +11,7 @@ import numpy as np
 from jitir.analysis.ranges import Ranges
 from jitir.interp.operators import constant, lanes_of, operation
 from jitir.ir.expr import LOADS, Apply, Binary, Cast, Expr, Imm, Select, Shuffle, Ternary, Unary, cast
+from jitir.ir.make import lane
 from jitir.ir.ops import COMPARES, Op
 from jitir.ir.types import s32, s64
 from jitir.values.intervals import point
@@ -139,7 +140,7 @@ class Vectors:
         if values.lo == values.hi:
             return {factor: vector * values.lo for factor, vector in terms.items()}
         scalar = self._scalar(scalar)
-        return {scalar if factor is None else cast(s64, factor) * scalar: vector for factor, vector in terms.items()}
+        return {scalar if factor is None else _product(factor, scalar): vector for factor, vector in terms.items()}
 
     def _scalar(self, node: Expr) -> Expr:
         """Without the broadcasts and casts that keep its value."""
@@ -253,6 +254,12 @@ class Vectors:
         a, b = map(self.ranges.of, node.children)
         factors = [factor for factor, other in ((node.a, b), (node.b, a)) if other.lo >= 1]
         return a.times(b).fits(node.type) and any(self._is_at_least(factor, end) for factor in factors)
+
+
+def _product(*factors: Expr) -> Expr:
+    """A factor may be a vector whose lanes are all equal."""
+    a, b = (lane(factor, 0) if factor.type.lanes > 1 else factor for factor in factors)
+    return cast(s64, a) * b
 
 
 def _added(a: Terms, b: Terms, sign: int) -> Terms:
