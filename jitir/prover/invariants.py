@@ -14,7 +14,7 @@ import attrs
 from jitir.prover.machine import LoopHead
 from jitir.prover.memory import Cell, Memory
 from jitir.prover.paths import Path
-from jitir.prover.terms import TRUE, Kind, Term, at_least, atoms_in, constant, equal, unknown, without_multiples
+from jitir.prover.terms import TRUE, Atom, Kind, Term, at_least, atoms_in, constant, equal, unknown, without_multiples
 
 _FEW_TRIPS = 8  # Up to here, each count of trips gets a path of its own.
 _FEW_CONSTANT_TRIPS = 4096
@@ -91,7 +91,12 @@ class Invariant:
 
 def _has_new_function(term: Term, mark: int) -> bool:
     """What a trip loaded, or computed in floats, is not the same in the next. Atoms are numbered as they are made."""
-    return any(atom.kind is Kind.FUNCTION and atom.number > mark for atom in atoms_in([term]))
+
+    def is_new(atom: Atom) -> bool:
+        return atom.kind is Kind.FUNCTION and atom.number > mark
+
+    # Its own atoms mostly tell, and a sum of floats has thousands below them.
+    return any(is_new(atom) for atom, _ in term.parts) or any(map(is_new, atoms_in([term])))
 
 
 def is_wide(head: LoopHead, path: Path) -> bool:
