@@ -181,3 +181,18 @@ def test_restrict_buffers_never_overlap_in_a_sample_or_a_counterexample():
 def test_an_unused_buffer_may_be_dropped(compare):
     body = "param B.ptr|B.s32(1) = B.s32(0)|barrier()|use(B.s32(2))"
     assert j.check(lines(f"param A.ptr|{body}"), lines(body), compare=compare)
+
+
+# A load goes from after so many of two barriers to after so many. After both, the other thread may be writing.
+MOVES = {(0, 1): True, (1, 0): True, (2, 0): True, (0, 2): False, (1, 2): False}
+
+
+@pytest.mark.parametrize("written", ["A", "B"])
+def test_a_load_may_pass_a_barrier_only_away_from_what_other_threads_write(written):
+    def placed(at):
+        stmts = ["barrier()", "barrier()"]
+        stmts.insert(at, f"x.s32 = A.{OTHER}")
+        return lines(f"{TWO}threads 2, 1, 1|{'|'.join(stmts)}|{written}.s32(thread_id(0)) = x + 1")
+
+    agrees = {(old, new): bool(j.check(placed(old), placed(new), compare="results")) for old, new in MOVES}
+    assert agrees == MOVES

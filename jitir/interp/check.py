@@ -36,7 +36,7 @@ from jitir.ir.floats import bits_to_float
 from jitir.ir.intrinsics import intrinsic_named
 from jitir.ir.kernel import Kernel, Module
 from jitir.ir.order import postorder
-from jitir.ir.stmt import Call, Send, Store
+from jitir.ir.stmt import Call, Send, Seq, Stmt, Store
 from jitir.ir.walk import statements
 
 SAMPLES = 12
@@ -137,12 +137,18 @@ def _until(deadline: float, inputs: Iterable[Sample]) -> Iterator[Sample]:
     return itertools.takewhile(lambda _: time.monotonic() <= deadline, inputs)
 
 
+def _has_barrier(root: Stmt) -> bool:
+    return any(isinstance(stmt, Call) and intrinsic_named(stmt.name).is_barrier for stmt in statements(root))
+
+
+def _up_to_last_barrier(kernel: Kernel) -> Kernel:
+    ends = [at + 1 for at, stmt in enumerate(kernel.body.stmts) if _has_barrier(stmt)]
+    return kernel.with_body(Seq(kernel.body.stmts[: max(ends, default=0)]))
+
+
 def _slm_sizes(kernel: Kernel) -> list[int]:
     """Of the SLM through which its threads can pass data: that is named somewhere, in a kernel with a barrier."""
-    stmts = list(statements(kernel))
-    if not any(isinstance(stmt, Call) and intrinsic_named(stmt.name).is_barrier for stmt in stmts):
-        return []
-    named = postorder(expr for stmt in stmts for expr in stmt.exprs)
+    named = postorder(expr for stmt in statements(kernel) for expr in stmt.exprs) if _has_barrier(kernel.body) else ()
     return sorted(node.size for node in named if isinstance(node, Buffer) and node.space is Space.SLM and node.size)
 
 
@@ -160,9 +166,10 @@ class _Comparison:
         names, other_names, buffers = named_inputs(before), named_inputs(after), buffer_params(before)
         self.names = names | {name: s for name, s in other_names.items() if s in GRID_VARS and name not in names}
         # The other threads run the same kernel, so results cannot depend on a store that it does not have.
-        written = written_buffers(before) if compare == "results" else set(buffers)
+        written = written_buffers(_up_to_last_barrier(before)) if compare == "results" else set(buffers)
+        written_last = written_buffers(before) - written
         self.first, self.second = (
-            Subject(Program(with_distinct_slm(kernel), one_nan=True), its_names, buffers, written)
+            Subject(Program(with_distinct_slm(kernel), one_nan=True), its_names, buffers, written, written_last)
             for kernel, its_names in ((before, self.names), (after, other_names))
         )
         self.run = RunForResults if compare == "results" else Run
@@ -213,14 +220,15 @@ class _Comparison:
 
     def _first(self, sample: Sample) -> Run:
         run = self.run(self.first, sample, self.limit, crowded=True)
-        if run.failed and run.waited:  # It may rely on what it left in shared memory.
+        if run.failed and run.barriers:  # It may rely on what it left in shared memory.
             run = self.run(self.first, sample, self.limit, crowded=False)
         self.spent += run.steps
         return run
 
     def _second(self, sample: Sample, old: Run, result: CheckResult) -> str | None:
         # A rewrite may run more statements than its input, so the second kernel gets more room.
-        new = self.run(self.second, sample, self.limit if old.error else self.max_steps + 8 * old.steps, old.crowded)
+        steps = self.limit if old.error else self.max_steps + 8 * old.steps
+        new = self.run(self.second, sample, steps, old.crowded, old)
         if old.error or self.spent > self.max_steps:
             self.limit = min(self.max_steps, _STEPS_AFTER_A_CUT)
         found = difference(old, new)

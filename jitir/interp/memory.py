@@ -143,6 +143,8 @@ class Contents:
     seed: int
     fill: Fill
     written: dict[int, int] = attrs.Factory(dict)
+    touched: set[int] | None = None  # If it is a set, it collects each byte that is read or written.
+    stable: set[int] | None = None  # If it is a set, other threads are changing all other bytes.
 
 
 class VirtualMemory(Memory):
@@ -157,7 +159,10 @@ class VirtualMemory(Memory):
         return VirtualMemory(name, address, self.contents, self._shift + address - self.address)
 
     def _indices(self, offsets: Offsets, width: int) -> Any:
-        return byte_indices(offsets, width).ravel() + self._shift
+        indices = byte_indices(offsets, width).ravel() + self._shift
+        if self.contents.touched is not None:
+            self.contents.touched.update(indices.tolist())
+        return indices
 
     def _noise(self, indices: Any) -> Any:
         return noise(indices, self.contents.seed, self.contents.fill)
@@ -167,6 +172,9 @@ class VirtualMemory(Memory):
         found = self._noise(indices)
         if written:
             found = np.array(list(map(written.get, indices.tolist(), found.tolist())), np.uint8)
+        if (stable := self.contents.stable) is not None:
+            changed = noise(indices, self.contents.seed + 1, self.contents.fill)
+            found = np.where([at in stable for at in indices.tolist()], found, changed)
         return found.view(dtype)
 
     def write(self, offsets: Offsets, values: Any) -> None:

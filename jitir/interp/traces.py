@@ -28,15 +28,20 @@ class Subject(NamedTuple):
     program: Program
     names: dict[str, Symbol]
     buffers: dict[str, Param]
-    written: set[str]  # The buffers to which other threads may write.
+    written: set[str]  # The buffers to which other threads may write before a barrier.
+    written_last: set[str]  # Those to which they write only after the last one.
 
 
 class Run(Thread):
-    """If it is `crowded`, other threads change SLM and global memory while it waits at a barrier."""
+    """If it is `crowded`, other threads change SLM and global memory while it waits at a barrier.
 
-    def __init__(self, subject: Subject, sample: Sample, steps: int, crowded: bool) -> None:
+    After the last barrier they may change any byte that the first kernel then leaves alone, since it has no race.
+    So a run of the second kernel is given that of the `first`.
+    """
+
+    def __init__(self, subject: Subject, sample: Sample, steps: int, crowded: bool, first: Run | None = None) -> None:
         super().__init__(trace=True, max_steps=steps)
-        self.crowded, self.waited = crowded, False
+        self.crowded, self.barriers, self._first = crowded, 0, first
         self.error: RunError | None = None
         self.extents: dict[str, tuple[list[int], list[int]]] = {}  # The sizes and strides of each typed buffer.
         self._fill, self._arrays = fill_of(sample), memories(sample, subject.buffers)
@@ -45,16 +50,26 @@ class Run(Thread):
             with np.errstate(all="ignore"), opaque_values(self._fill):
                 self._run(subject, sample)
         except RunError as error:
-            self.error = error
+            self.error = error.with_traceback(None)  # Or the run would hold itself, and stay in memory.
 
     def _run(self, subject: Subject, sample: Sample) -> None:
         inputs = realised(subject.program, sample, subject.names, self._arrays)
         for pointer in (inputs[buffer] for buffer in subject.program.kernel.buffers if buffer.elem):
             self.extents[pointer.memory.name] = pointer.shape, pointer.strides
         for _ in subject.program.start(self, inputs):
-            self.waited = True
-            for name, memory in self._shared(subject.written) if self.crowded else ():
-                memory.scramble(1 + zlib.crc32(f"{len(self.events)} {name}".encode()))
+            self.barriers += 1
+            if self.crowded:
+                self._let_others_write(subject)
+
+    def _let_others_write(self, subject: Subject) -> None:
+        for name, memory in self._shared(subject.written):
+            memory.scramble(1 + zlib.crc32(f"{len(self.events)} {name}".encode()))
+        for name in subject.written_last:
+            contents, first = self._arrays[name].contents, self._first
+            if first is None:
+                contents.touched = set()
+            elif first.error is None and first.barriers == self.barriers:
+                contents.stable = first._arrays[name].contents.touched
 
     def _shared(self, arrays: Container[str]) -> Iterator[tuple[str, Memory]]:
         """Those arrays, and all SLM, each with its name in events."""

@@ -156,7 +156,7 @@ class Rules:
 
     def _undefined_bits(self, operands: tuple[Expr, ...]) -> list[str]:
         for operand in operands:
-            if self.of(operand).defined_bits < ALL_BITS:
+            if operand.type is not ptr and self.of(operand).defined_bits < ALL_BITS:
                 return ["packed-bits"]
         return []
 
