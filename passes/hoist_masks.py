@@ -22,24 +22,24 @@ import attrs
 
 from jitir.algebra.canonical import Algebra
 from jitir.algebra.conditions import Cond, Mask
-from jitir.algebra.polynomials import Sum
+from jitir.algebra.polynomials import Poly, Sum
 from jitir.analysis.measure import Measured
 from jitir.analysis.outline import Block, Outline, Place
 from jitir.analysis.scoped import ScopedMutator
-from jitir.ir.expr import ZERO, Cast, Expr, Imm, Select
+from jitir.ir.expr import Cast, Expr, Imm, Select
 from jitir.ir.kernel import Kernel
 from jitir.ir.make import broadcast
 from jitir.ir.ops import packed_type
 from jitir.ir.order import postorder
 from jitir.ir.stmt import Let, Send, Stmt, StmtGroup, Store
-from jitir.ir.types import Type, bool_
+from jitir.ir.types import Type, bool_, s32
 from jitir.ir.walk import let_value, without_unused_lets
 from jitir.machine.costs import constant_lanes
 from jitir.passes.base import Context, define_pass
 from jitir.passes.place_lets import place_lets
 from jitir.values.levels import VOLATILE
 
-_FAR = 1 << 30  # Added to a sum, it takes that sum out of any bounds that are less than half as large.
+_FAR = 1 << 30  # It takes a sum out of its bounds, if the other terms are less than a third as large.
 
 
 def on_off_or_auto(text: str) -> bool | None:
@@ -143,6 +143,7 @@ class MaskShaper(ScopedMutator):
                 self._piece_runs[piece] += demand.hoisted_runs if self._may_pack(demand) else demand.runs
         for demand in self._demands.values():
             self._decide(demand)
+        algebra.conditions.unsplit |= self._often_bounded()
         self._new = {old: self._rewritten(old, mask) for old, mask in self._masks.items()}
 
     def visits(self, place: Place) -> bool:
@@ -161,6 +162,18 @@ class MaskShaper(ScopedMutator):
             demand.runs += place.block.weight
             demand.guarded_lanes = max(demand.guarded_lanes, lanes if lanes > 1 else _guarded_lanes(place.stmt))
 
+    def _often_bounded(self) -> set[Poly]:
+        """The sums that cost less to compute on each trip than to move their outer terms into each of their bounds."""
+        bounds = defaultdict[tuple[Poly, Block], set[Cond]](set)
+        for demand in self._demands.values():
+            for cond in demand.mask:
+                bounds[cond.poly, demand.block].add(cond)
+        return {
+            poly
+            for (poly, block), conds in bounds.items()
+            if (len(conds) - 1) * block.runs_at(poly.level - 1) > block.runs_at(poly.level) and poly.level
+        }
+
     def _may_pack(self, demand: _Demand) -> bool:
         can_move = demand.mask.level < VOLATILE and demand.runs > demand.hoisted_runs
         return can_move and self.algebra.conditions.can_pack(demand.lanes)
@@ -172,8 +185,12 @@ class MaskShaper(ScopedMutator):
         costs, poly = self.algebra.costs, cond.poly
         if cond.opaque is not None:
             return costs.other_check(cond.opaque)
-        two_sided = cond.lo is not None and cond.hi is not None and cond.lo != cond.hi
-        return costs.bound_check(poly.lanes, two_sided, poly.lanes > 1 or poly.anchored)
+        return costs.bound_check(poly.lanes, _is_two_sided(cond), poly.lanes > 1 or poly.anchored)
+
+    def _cost_in_place(self, piece: Mask, block: Block) -> float:
+        """What one use pays for a piece that is not packed. The add of a scalar's two-sided test is shared."""
+        adds = sum(cond.poly.lanes == 1 and _is_two_sided(cond) and cond.poly.level < VOLATILE for cond in piece)
+        return self._chain_cost(piece) - adds * max(1 - block.runs_at(piece.level) / self._piece_runs[piece], 0)
 
     def _share_of_packing(self, piece: Mask, block: Block) -> float:
         """What one use pays towards computing a packed piece."""
@@ -197,7 +214,7 @@ class MaskShaper(ScopedMutator):
         """Packing, unpacking and joining two packed pieces each take one instruction."""
         options, block = [], demand.block
         for shared in self._sharings(demand):
-            rest = sum(self._chain_cost(piece) for piece in _pieces(demand.mask) if piece not in shared)
+            rest = sum(self._cost_in_place(piece, block) for piece in _pieces(demand.mask) if piece not in shared)
             bits = sum(self._share_of_packing(piece, block) for piece in shared) + max(len(shared) - 1, 0)
             if not shared:
                 direct, packed = float(rest), rest + 1.0
@@ -218,8 +235,11 @@ class MaskShaper(ScopedMutator):
         cost = algebra.writer.hoisted_cost
         if demand and (demand.packed or demand.shared):
             new = self._shaped(demand)
-        elif (new := algebra.write(mask, old.type)) is old or cost(new) >= cost(old):
-            return old
+        else:
+            new = algebra.write(mask, old.type)
+            is_shared = any(cond.poly in algebra.conditions.unsplit for cond in mask)
+            if new is old or (cost(new) >= cost(old) and not is_shared):
+                return old
         self.written.append(new)
         return algebra.remember(new, mask)
 
@@ -243,20 +263,28 @@ class MaskShaper(ScopedMutator):
         return Cast(bool_.x(lanes), reduce(lambda a, b: a & b, parts))
 
     def _folded(self, inner: Mask, outer: Mask) -> Mask | None:
-        """`c && x < n` is `x + (c ? 0 : FAR) < n`. The select is then hoisted with the other outer terms of `x`."""
-        polys, (poly, lo, hi) = self.algebra.polys, inner[-1]
-        if inner[-1].opaque is not None or outer.level >= poly.level or max(map(abs, poly.range[:2])) >= _FAR // 2:
+        """`c && i + x < n` is `i + (c ? x : FAR) < n`, where the select is hoisted as far as `c` and `x` are."""
+        algebra, polys, (poly, lo, hi) = self.algebra, self.algebra.polys, inner[-1]
+        fixed = Sum(polys.of_terms(term for term in poly.terms if term[0].level < poly.level and term[0].lanes == 1))
+        moving = polys.subtract(Sum(poly), fixed)
+        is_small = all(each.range.lo > -_FAR // 3 and each.range.hi < _FAR // 3 for each in (fixed, moving))
+        if inner[-1].opaque is not None or outer.level >= poly.level or not is_small:
             return None
         if "select" in self.outline.kernel.target.lacks:
             return None
-        push = Select(self.algebra.conditions.write(outer, 1), ZERO, Imm(-_FAR if hi is None else _FAR))
-        pushed = polys.add(Sum(poly), polys.atom(push))
+        choice = Select(algebra.write(outer, bool_), algebra.write(fixed, s32), Imm(-_FAR if hi is None else _FAR))
+        pushed = polys.add(moving, polys.atom(choice))
+        algebra.conditions.unsplit.update([pushed.poly] * (poly in algebra.conditions.unsplit))
         return Mask([*inner[:-1], Cond(pushed.poly, lo, hi)]) if not pushed.const else None
 
 
 def _pieces(mask: Mask) -> list[Mask]:
     outer = Mask(cond for cond in mask if cond.poly.level < mask.level)
     return [outer] * bool(outer) + [Mask([cond]) for cond in mask[len(outer) :]]
+
+
+def _is_two_sided(cond: Cond) -> bool:
+    return cond.lo is not None and cond.hi is not None and cond.lo != cond.hi
 
 
 def _guarded_lanes(stmt: Stmt) -> int:

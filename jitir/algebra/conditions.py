@@ -56,6 +56,7 @@ class Conditions:
         self.polys, self.writer = polys, writer
         self.never = Mask([Cond(polys.nothing, 1, None)])
         self.quotients: dict[Expr | None, tuple[Sum, int]] = {}  # Atoms that are a sum divided by a constant.
+        self.unsplit: set[Poly] = set()  # Sums that stay on one side of a compare, so that several can share them.
         self.facts: dict[Poly, Range] = {}
         self.scope = 0  # A number for the guards in force.
         self._scopes: dict[tuple[int, Mask, bool], tuple[int, dict[Poly, Range]]] = {}
@@ -124,6 +125,9 @@ class Conditions:
             lo, hi = least if wanted.lo > values.lo else None, most if wanted.hi < values.hi else None
             if not poly.terms:
                 return self.of_lanes(least <= lane <= most for lane in poly.ramp)
+            if poly.ramp and self._lanes_agree(scalar := Sum(self.polys.of_terms(poly.terms)), poly.ramp, least, most):
+                value = scalar
+                continue
             # Equal conditions must look alike, but not at the price of a ramp that only this one uses.
             by = (1 if poly.ramp else poly.content) * (1 if poly.terms[0][1] > 0 else -1)
             if by != 1:
@@ -134,6 +138,11 @@ class Conditions:
             if dividend is None or not dividend.poly.range.fits(s32) or dividend.poly.range.lo == s32.lo:
                 return Mask([Cond(poly, lo, hi)])
             value, lo, hi = dividend, lo and lo * divisor, None if hi is None else (hi + 1) * divisor - 1
+
+    def _lanes_agree(self, start: Sum, ramp: tuple[int, ...], lo: int, hi: int) -> bool:
+        """Whether the bounds hold for all lanes of `start + ramp` or for none, as if `start` moves in long steps."""
+        first, last = (self.range(start).clipped(lo - lane, hi - lane) for lane in (min(ramp), max(ramp)))
+        return first is not None and first == last
 
     def conjoined(self, a: Mask, b: Mask) -> Mask:
         if not a or not b or a == self.never or b == self.never:
@@ -286,7 +295,7 @@ class Conditions:
         moved = polys.outer_part(poly, poly.level) if poly.level and poly.lanes == 1 else polys.nothing
         if not moved.number and len(poly.terms) > 1:
             moved = polys.of_terms(term for term in poly.terms if term[1] < 0)
-        if moved.number and moved is not poly:
+        if moved.number and moved is not poly and poly not in self.unsplit:
             left, right = polys.subtract(Sum(poly), Sum(moved)), polys.scale(Sum(moved, -bound), -1)
         else:
             base = self.writer.base_const(poly)

@@ -11,13 +11,13 @@ from math import gcd
 from typing import Any
 
 from jitir.algebra.polynomials import Poly, Polynomials, Sum, Term, constant_vector, signed, terms_range
-from jitir.ir.expr import Binary, Cast, Expr, Imm, Ternary, Unary, binary, cast
-from jitir.ir.make import broadcast
+from jitir.ir.expr import SYMBOLS, Binary, Cast, Expr, Imm, Shuffle, Ternary, Unary, binary, cast
+from jitir.ir.make import broadcast, vector
 from jitir.ir.ops import Op
 from jitir.ir.order import postorder
 from jitir.ir.types import Type, s32, s64, u32, u64
-from jitir.machine.costs import CostModel, is_short
-from jitir.values.intervals import Range, is_power_of_two
+from jitir.machine.costs import CostModel, constant_lanes, is_short
+from jitir.values.intervals import Range
 
 _Piece = tuple[Expr, int]  # A factor and its coefficient.
 _TRIPS_PER_LEVEL = 8
@@ -32,6 +32,17 @@ _ADD, _SUB, _MUL = Op.ADD, Op.SUB, Op.MUL  # A member of an enum is slow to look
 
 def fits_32_bits(values: Range) -> bool:
     return values.fits(s32) or values.fits(u32)
+
+
+def as_unsigned(expr: Expr) -> Expr:
+    """A value of 32 bits as `u32`. Constant vectors are written in that type, which saves a move."""
+    if expr.summary & SYMBOLS or expr.type.lanes == 1:
+        return cast(u32.x(expr.type.lanes), expr)
+    if isinstance(expr, Shuffle) and (lanes := constant_lanes(expr)) and min(lanes) >= 0 and not expr.is_broadcast:
+        return vector(Imm(lane, u32) for lane in lanes)
+    if isinstance(expr, Binary | Ternary) and expr.op in (_ADD, _MUL, Op.MAD):
+        return expr.with_children([as_unsigned(expr.a), *expr.children[1:]])
+    return cast(u32.x(expr.type.lanes), expr)
 
 
 def _is_narrow(term: Term) -> bool:
@@ -274,7 +285,7 @@ class SumWriter:
         wants_unsigned = values.lo >= 0 and not self.costs.target.native_int64 and expr.type.signed
         if values.fits(expr.type) and not wants_unsigned:
             return expr
-        return Cast((u32 if values.lo >= 0 else s32).x(expr.type.lanes), expr)
+        return as_unsigned(expr) if values.lo >= 0 else Cast(s32.x(expr.type.lanes), expr)
 
     def _wide(self, terms: Sequence[Term], const: int) -> Expr:
         """Terms are added in 32 bits as far as their ranges allow. The cost model picks among the groupings."""
@@ -392,6 +403,31 @@ class SumWriter:
         return imm if lanes == 1 else broadcast(imm, lanes)
 
     def _added(self, total: Expr | None, pieces: list[_Piece], const: int, bits: int, lanes: int) -> Expr:
+        """A long coefficient takes a slow multiply and cannot be part of a `mad`, so long ones may share a factor."""
+        long = [piece for piece in pieces if (abs(piece[1]) > 1 if bits == 64 else not is_short(piece[1]))]
+        if not long:
+            return self._in_a_row(total, pieces, const, bits, lanes)
+        groupings = []
+        for members, common in self._common_factors(pieces, long, bits):
+            inner = self._added(None, [(factor, c // common) for factor, c in members], 0, bits, lanes)
+            groupings.append([(inner, common), *(piece for piece in pieces if piece not in members)])
+        forms = [self._in_a_row(total, each, const, bits, lanes) for each in (*groupings, pieces)]
+        return min(forms, key=self.costs.expr)
+
+    def _common_factors(self, pieces: list[_Piece], long: list[_Piece], bits: int) -> list[tuple[list[_Piece], int]]:
+        """Factors that are worth trying, each with the pieces that it is taken out of."""
+        common = gcd(*[c for _, c in long])
+        found = [(long, common)] * (common > 1 and len(long) > 1)
+        if self.mad and bits == 32:
+            low = min(common & -common, _SHORT)
+            found[:0] = [(long, low)] * (low > 1 and not is_short(common))
+            # A piece whose own coefficient is taken out needs no multiply.
+            dividing = [(factor, c) for factor, c in pieces if is_short(c) and abs(c) > 1 and common % c == 0]
+            if best := max(dividing, key=lambda piece: abs(piece[1]), default=None):
+                found.append(([*long, best], best[1]))
+        return found
+
+    def _in_a_row(self, total: Expr | None, pieces: list[_Piece], const: int, bits: int, lanes: int) -> Expr:
         number, fuse = self._number, self.mad and bits == 32
         plain = [] if total is None else [total]
         negated, scaled, others = [], [], []
@@ -402,8 +438,6 @@ class SumWriter:
                 negated.append(factor)
             else:
                 others.append((factor, coefficient))
-        if others and (fuse or len(others) > 1):
-            others = self._with_common_factor(others, len(pieces), bits, lanes)
         for factor, coefficient in others if fuse or len(others) < 2 else self._like_terms_joined(others):
             if fuse and is_short(coefficient):
                 scaled.append((factor, coefficient))
@@ -439,19 +473,3 @@ class SumWriter:
             else:
                 joined[coefficient] = factor
         return list(zip(joined.values(), joined))
-
-    def _with_common_factor(self, pieces: list[_Piece], among: int, bits: int, lanes: int) -> list[_Piece]:
-        """A long coefficient takes a slow multiply and cannot be part of a `mad`, so long ones are split.
-        These are the pieces that need a multiply, of `among` in all."""
-        long = pieces if bits == 64 else [piece for piece in pieces if not is_short(piece[1])]
-        if not long:
-            return pieces
-        common = gcd(*[c for _, c in long])
-        if self.mad and bits == 32 and not is_short(common):
-            low = min(common & -common, _SHORT)
-            if all(is_short(c // low) or is_power_of_two(c) for _, c in long) and len(long) < among:
-                common = low
-        if common <= 1 or (len(long) == 1 and common == abs(long[0][1])):
-            return pieces
-        inner = self._added(None, [(factor, c // common) for factor, c in long], 0, bits, lanes)
-        return [(inner, common)] + [piece for piece in pieces if piece not in long]

@@ -8,12 +8,13 @@ from typing import NamedTuple
 from jitir.algebra.canonical import Algebra
 from jitir.algebra.conditions import Mask
 from jitir.algebra.polynomials import Poly, Sum, signed
+from jitir.algebra.sum_writer import as_unsigned
 from jitir.analysis.outline import Block, Place
-from jitir.ir.expr import LOADS, Binary, Buffer, Expr, Imm, Load, Ternary, cast
+from jitir.ir.expr import LOADS, Binary, Buffer, Expr, Imm, Load, Ternary
 from jitir.ir.make import broadcast, mad
 from jitir.ir.ops import Op
 from jitir.ir.stmt import Stmt, Store
-from jitir.ir.types import Type, s32, s64, u32, u64
+from jitir.ir.types import Type, s32, s64, u64
 from jitir.machine.costs import CostModel, is_computed
 from jitir.passes.headers.pairs import BASES, Pattern, joint_forms, steps_between
 from jitir.passes.headers.requests import Field
@@ -241,7 +242,7 @@ class HeaderStores:
         base = self.algebra.write(least, type_) if least.is_const else self._supply(header, 0, least, point)
         self.assume(header, values)
         writer, polys = self.algebra.writer, self.algebra.polys
-        spread = broadcast(base, wide.lanes) + cast(u32.x(wide.lanes), writer.ramp(lanes))
+        spread = broadcast(base, wide.lanes) + as_unsigned(writer.ramp(lanes))
         in_full = None if base.summary & LOADS else writer.narrow_vector(polys.add(least, polys.lanes(lanes)))
         return spread if in_full is None else min(spread, in_full, key=writer.hoisted_cost)
 
