@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jitir.algebra.canonical import Algebra
 from jitir.algebra.conditions import Mask
-from jitir.algebra.polynomials import Poly, Sum, signed
+from jitir.algebra.polynomials import Poly, Sum, Term, signed
 from jitir.algebra.sum_writer import as_unsigned
 from jitir.analysis.outline import Block, Place
 from jitir.ir.expr import LOADS, Binary, Buffer, Expr, Imm, Load, Ternary
@@ -19,6 +19,8 @@ from jitir.machine.costs import CostModel, is_computed
 from jitir.passes.headers.pairs import BASES, Pattern, joint_forms, steps_between
 from jitir.passes.headers.requests import Field
 from jitir.values.intervals import is_power_of_two
+
+_RECENT_RAMPS = 4
 
 Values = Sequence[Sum | None]  # One for each field. None is unknown, or not cared about.
 _Write = tuple[int, Sum, Sum | None]  # A field, its value, and that of the next field if one move sets both.
@@ -76,6 +78,7 @@ class HeaderStores:
         self.algebra = algebra
         self.guards: list[Mask | None] = []  # Those that the stores being written may rely on.
         self._holders: dict[tuple[Poly, Type], dict[tuple[HeaderBuffer, int], None]] = {}
+        self._ramps: dict[tuple[Term, ...], dict[Poly, None]] = {}  # The sums that differ only in their lanes.
 
     def assume(self, header: HeaderBuffer, values: Values) -> None:
         for at, value in enumerate(values):
@@ -85,6 +88,8 @@ class HeaderStores:
         header.values[at] = value
         if value is not None:
             self._holders.setdefault((value.poly, header.fields[at].type), {})[header, at] = None
+            if value.poly.ramp:
+                self._ramps.setdefault(value.poly.terms, {})[value.poly] = None
 
     def _holding(self, poly: Poly, type_: Type, now: int) -> list[tuple[HeaderBuffer, int, int]]:
         """Each live field that holds this poly, with its constant."""
@@ -270,7 +275,20 @@ class HeaderStores:
             if change.poly.level < value.poly.level or change.poly.lanes < value.poly.lanes:
                 step = writer.low_bits(change, 32) if type_.bits == 32 else writer.write_addend(change)
                 return header.field(at, point) + broadcast(step, type_.lanes)
-        return writer.write_stored(value, type_)
+        in_full = writer.write_stored(value, type_)
+        return self._from_other_lanes(value, type_, in_full, point) if value.poly.ramp and not near else in_full
+
+    def _from_other_lanes(self, value: Sum, type_: Type, in_full: Expr, point: Point) -> Expr:
+        """Irregular offsets are dear to build. Their difference from those of a live header may be more regular."""
+        writer, costs = self.algebra.writer, self.algebra.costs
+        best, least = None, costs.expr(writer.ramp(list(value.poly.ramp)))
+        for poly in list(self._ramps.get(value.poly.terms, ()))[-_RECENT_RAMPS:]:
+            for other, at, const in self._holding(poly, type_, point.at)[-1:]:
+                change = self.algebra.polys.subtract(value, Sum(poly, const))
+                step = writer.low_bits(change, 32) if type_.bits == 32 else writer.write_addend(change)
+                if costs.expr(step) < least and step.type.bits == 32:
+                    best, least = (other, at, step), costs.expr(step)
+        return in_full if best is None else best[0].field(best[1], point) + best[2]
 
 
 def _joined(low: Sum, high: Sum) -> int:
