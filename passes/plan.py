@@ -19,11 +19,13 @@ from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Let, Send, Stmt, Store
 from jitir.machine.costs import takes_code
 from jitir.passes.base import Attempt, Context, define_pass
+from jitir.passes.branch_on_masks import branch_on_masks, branched
 from jitir.passes.collector import collector_paused
 from jitir.passes.for_compilers import for_compiler
 from jitir.passes.headers.lowering import HeaderPlan, lowered_with_lets
 from jitir.passes.headers.raising import raise_headers, raised
 from jitir.passes.hoist_masks import MaskShaper, on_off_or_auto, shape_masks
+from jitir.passes.if_convert import if_convert, if_converted
 from jitir.passes.loops.partitioning import partition_loops, partitioned
 from jitir.passes.place_lets import Placement
 from jitir.passes.unroll import GROWTH, size_limit, unroll
@@ -71,6 +73,7 @@ def _headers_only(before: Measured, context: Context, reuse: bool, carry: bool) 
 def _attempts(outline: Outline, limit: int, draft: Context, max_size: float = inf) -> list[tuple[Placement, Context]]:
     kernel, algebra = raised(outline, draft, fuse=True)
     outline = outline.rewritten(draft.stage(raise_headers.name, kernel))
+    outline = outline.rewritten(draft.stage(if_convert.name, if_converted(outline, algebra)))
     outline = outline.rewritten(draft.stage(shape_masks.name, MaskShaper(outline, algebra).run()))
     return list(lowered_with_lets(HeaderPlan(outline, algebra), limit, draft, max_size))
 
@@ -85,10 +88,15 @@ def attempts_within(
     start = moved.stage(unswitch.name, unswitched(before.outline, moved))
     whole, split = before if start is before.kernel else Measured(start), context.draft(moved)
     parts = partitioned(whole, split, max_size) if partition else whole
+    starts = [(whole, split)] if parts is whole else [(parts, split), (whole, moved)]
     if parts is not whole:
         split.stage(partition_loops.name, parts.kernel)
-        yield from _unrolled_attempts(parts.outline, limit, context, split, max_size)
-    yield from _unrolled_attempts(whole.outline, limit, context, split if parts is whole else moved, max_size)
+    for source, earlier in starts:
+        for result, draft in _unrolled_attempts(source.outline, limit, context, earlier, max_size):
+            yield result, draft
+            if (guarded := branched(result, max_size, last := draft.draft(draft))) is not result:
+                last.stage(branch_on_masks.name, guarded.kernel)
+                yield guarded, last
 
 
 def _unrolled_attempts(

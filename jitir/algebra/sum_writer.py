@@ -157,6 +157,8 @@ class SumWriter:
         )
         if base != const:
             start = self.low_bits(Sum(poly, base), bits)
+            if isinstance(start, Binary) and start.op is _ADD and (start.b, const, bits) == (Imm(base), 0, 32):
+                return start.a
             if bits == 32 or start.type.bits == 64:
                 return start + broadcast(Imm(signed(const - base, bits)), poly.lanes)
         if poly.lanes > 1:
@@ -265,6 +267,11 @@ class SumWriter:
         offsets = self.ramp([lane - least for lane in poly.ramp], start)
         if offsets.type.bits != 32:
             return None
+        if self.mad and not scalar.level:  # The ramp can start a chain of mads, which saves their first multiply.
+            ramp = self.ramp([lane + value.const for lane in poly.ramp])
+            ramp = as_unsigned(ramp) if values.lo >= 0 else ramp
+            chain = self._added(ramp, self._pieces(narrow, 32, poly.lanes), 0, 32, poly.lanes)
+            offsets = min(offsets, chain, key=self.costs.expr) if ramp.type.bits == 32 else offsets
         return broadcast(self.write(Sum(wide), u64), poly.lanes) + self._exactly(offsets, values)
 
     def _ramp_shift(self, ramp: tuple[int, ...], uniform: Poly, const: int, bits: int) -> int:

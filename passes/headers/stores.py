@@ -304,6 +304,6 @@ def _in_lanes(value: Expr, wide: Type, costs: CostModel) -> Expr | None:
     """A scalar in every lane, if its last instruction can write them all for the same price."""
     if isinstance(value, Binary | Ternary) and value.op in (Op.ADD, Op.MUL, Op.MAD):
         spread = value.with_children([broadcast(operand, wide.lanes) for operand in value.children])
-        if spread.type.size == wide.size and costs.own(spread) <= costs.own(value) and not value.summary & LOADS:
+        if spread.type.size == wide.size and costs.own(spread) <= costs.own(value):
             return spread
     return None if is_computed(value) or value.type.bits != wide.bits else broadcast(value, wide.lanes)
