@@ -18,7 +18,7 @@ from jitir.analysis.outline import Outline
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Let, Send, Stmt, Store
 from jitir.machine.costs import takes_code
-from jitir.passes.base import Attempt, Context, define_pass
+from jitir.passes.base import Attempt, Context, define_pass, legal
 from jitir.passes.branch_on_masks import branch_on_masks, branched
 from jitir.passes.collector import collector_paused
 from jitir.passes.for_compilers import for_compiler
@@ -33,7 +33,7 @@ from jitir.passes.unrolling import NO_GROWTH, Unroller
 from jitir.passes.unswitch import unswitch, unswitched
 
 _TRIES = 3
-_SET_UP, _SET_UP_SHARE = 16, 0.2  # The statements that a kernel typically spends before its first loop.
+_NEARLY = 0.9  # Of the limit on growth.
 
 
 @define_pass("plan", options={"growth": float, "partition": on_off_or_auto})
@@ -94,7 +94,8 @@ def attempts_within(
     for source, earlier in starts:
         for result, draft in _unrolled_attempts(source.outline, limit, context, earlier, max_size):
             yield result, draft
-            if (guarded := branched(result, max_size, last := draft.draft(draft))) is not result:
+            guarded = branched(result, max_size, last := draft.draft(draft))
+            if guarded is not result and _has_room(guarded, max_size):
                 last.stage(branch_on_masks.name, guarded.kernel)
                 yield guarded, last
 
@@ -107,7 +108,7 @@ def _unrolled_attempts(
     The size limit applies only to unrolling. A new let adds a statement, but no instruction.
     """
     unroller = Unroller(outline, partial(_planned_size, outline), context)
-    allowance, lacking = max_size - min(_SET_UP, max_size * _SET_UP_SHARE), NO_GROWTH
+    allowance, lacking = max_size, NO_GROWTH
     for _ in range(_TRIES):
         if not unroller.choose(allowance):
             break
@@ -115,7 +116,7 @@ def _unrolled_attempts(
         unroller.explain(draft)
         unrolled = Outline(draft.stage(unroll.name, unroller.unrolled()), outline)
         found = _attempts(unrolled, limit, draft, max_size)
-        fitting = [(p, each) for p, each in found if p.result.size <= max_size and not p.result.excess(limit)]
+        fitting = [(p, each) for p, each in found if _has_room(p.result, max_size) and not p.result.excess(limit)]
         if not fitting:
             allowance = unroller.size() * min(max_size / min(placed.result.size for placed, _ in found), 0.98)
             continue
@@ -128,6 +129,11 @@ def _unrolled_attempts(
     unroller.choose(0)
     unroller.explain(draft, lacking)
     yield from ((placed.result, each) for placed, each in _attempts(outline, limit, draft))
+
+
+def _has_room(result: Measured, max_size: float) -> bool:
+    """Legalising may add a few statements."""
+    return result.size <= max_size and (result.size <= _NEARLY * max_size or legal(result).size <= max_size)
 
 
 def _planned_size(outline: Outline, stmt: Stmt) -> float:
