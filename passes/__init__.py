@@ -2,6 +2,7 @@
 
 from jitir.passes.apply_rules import RuleSet
 from jitir.passes.base import Context, Pass, Remark, define_pass
+from jitir.passes.branch_on_masks import branch_on_masks
 from jitir.passes.budget import Budget, Candidate
 from jitir.passes.contract_fma import contract_fma
 from jitir.passes.cse import cse, licm
@@ -11,6 +12,7 @@ from jitir.passes.headers.lowering import lower_headers
 from jitir.passes.headers.raising import raise_headers
 from jitir.passes.hoist_exprs import SumOrderer, hoist_exprs, order_sums
 from jitir.passes.hoist_masks import MaskShaper, hoist_masks, hoist_send_masks, shape_masks
+from jitir.passes.if_convert import if_convert
 from jitir.passes.legalize import legalize
 from jitir.passes.loops import (
     TransformError,
@@ -56,6 +58,7 @@ __all__ = [
     "TransformError",
     "as_pass",
     "as_pipeline",
+    "branch_on_masks",
     "contract_fma",
     "cse",
     "define_pass",
@@ -64,6 +67,7 @@ __all__ = [
     "hoist_exprs",
     "hoist_masks",
     "hoist_send_masks",
+    "if_convert",
     "interchange_loops",
     "legalize",
     "licm",

@@ -136,10 +136,13 @@ def best_attempt(attempts: Iterable[Attempt], limit: int) -> Attempt:
 
 def legal(result: Measured) -> Measured:
     """A pass's result in forms that its target's back end compiles."""
-    kernel = with_ternaries_expanded(result.kernel)
-    if kernel.target.onednn:
-        kernel = legalized(kernel, result.outline if kernel is result.kernel else None)
-    return result if kernel is result.kernel else Measured(kernel)
+    if result.legal_form is None:
+        kernel = with_ternaries_expanded(result.kernel)
+        if kernel.target.onednn:
+            kernel = legalized(kernel, result.outline if kernel is result.kernel else None)
+        form = result if kernel is result.kernel else Measured(kernel)
+        result.legal_form = form.legal_form = form
+    return result.legal_form
 
 
 @attrs.frozen

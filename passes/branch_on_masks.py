@@ -11,8 +11,7 @@ used later. It declines a run that is too short to pay for the branch, or for wh
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from itertools import groupby
+from typing import Any
 
 import attrs
 
@@ -21,13 +20,14 @@ from jitir.analysis.measure import Measured
 from jitir.analysis.outline import Outline, Place
 from jitir.analysis.registers import last_uses
 from jitir.analysis.scoped import ScopedMutator
-from jitir.ir.expr import LOADS, Expr, Imm
+from jitir.ir.expr import LOADS, Buffer, Expr, Imm, Space
 from jitir.ir.kernel import Kernel
 from jitir.ir.make import broadcast
 from jitir.ir.order import postorder
 from jitir.ir.stmt import Alloc, If, Let, Send, Seq, Stmt, Store
 from jitir.ir.types import bool_
-from jitir.ir.walk import clone, let_value, without_unused_lets
+from jitir.ir.walk import clone, without_unused_lets
+from jitir.limits import MAX_BLOCK_NESTING
 from jitir.machine.costs import takes_code
 from jitir.passes.base import Context, define_pass
 from jitir.passes.unroll import GROWTH, size_limit
@@ -44,87 +44,102 @@ def branch_on_masks(kernel: Kernel, context: Context, growth: float = GROWTH) ->
 
 
 def branched(before: Measured, max_size: float, context: Context) -> Measured:
-    outline = before.outline
-    if not (runs := list(_runs(outline))):
+    """The runs that are sent most often get the room first."""
+    if not (runs := _runs(before.outline)):
         return before
-    brancher, room = _Brancher(outline), max_size - before.size
-    for sends in sorted(runs, key=lambda sends: -sends[0].block.runs * (len(sends) - 3) / (sends[-1].at - sends[0].at)):
-        room -= brancher.offer(sends, room, context)
-    return Measured(without_unused_lets(brancher.run()), outline) if brancher.replacements else before
+    brancher, room = _Brancher(before.outline, context), max_size - before.size
+    for run in sorted(runs, key=lambda run: -run.sends[0].block.runs * len(run.sends)):
+        room -= brancher.offer(run, room)
+    return Measured(without_unused_lets(brancher.run()), before.outline) if brancher.replacements else before
 
 
-def _runs(outline: Outline) -> list[list[Place]]:
+@attrs.define
+class _Run:
     """Sends of one block that have one mask, with little between them but work on their addresses."""
-    runs: list[list[Place]] = []
-    open_runs: dict[Expr, tuple[list[Place], int]] = {}  # Each with the number of its last send.
-    block, sends = outline.root, 0
+
+    mask: Expr
+    sends: list[Place]
+    last: int  # The number of the last one, among all sends.
+
+
+def _runs(outline: Outline) -> list[_Run]:
+    runs, unfinished, block, count = list[_Run](), dict[Expr, _Run](), outline.root, 0
     for place in outline.places:
-        if place.block is not block or not (isinstance(place.stmt, Send) or _is_address_work(place.stmt, outline)):
-            block, open_runs = place.block, {}
-        if isinstance(place.stmt, Send):
-            sends, mask = sends + 1, place.stmt.mask
-            if mask is not None and mask.summary and not mask.summary & LOADS:
-                run, last = open_runs.get(mask, ([], 0))
-                if not run or sends - last - 1 > _GAP:
-                    runs.append(run := [])
-                run.append(place)
-                open_runs[mask] = run, sends
-    return [run for run in runs if len(run) >= _SHORTEST]
+        stmt = place.stmt
+        if unfinished and (place.block is not block or not _may_be_in_run(stmt, outline)):
+            unfinished = {}
+        if isinstance(stmt, Send):
+            block, count, mask = place.block, count + 1, stmt.mask
+            if mask is not None and not mask.is_const and not mask.summary & LOADS:
+                if mask not in unfinished or count - unfinished[mask].last > _GAP + 1:
+                    unfinished[mask] = _Run(mask, [], count)
+                    runs.append(unfinished[mask])
+                unfinished[mask].sends.append(place)
+                unfinished[mask].last = count
+    return [run for run in runs if len(run.sends) >= _SHORTEST and run.sends[0].block.depth < MAX_BLOCK_NESTING]
 
 
-def _is_address_work(stmt: Stmt, outline: Outline) -> bool:
-    if isinstance(stmt, Let):
-        return not stmt.value.summary & LOADS
-    return isinstance(stmt, Alloc) or (isinstance(stmt, Store) and not outline.data.holds_data(stmt.buffer))
+def _may_be_in_run(stmt: Stmt, outline: Outline) -> bool:
+    if isinstance(stmt, Let):  # It will go before the branch.
+        registers = (node for node in postorder([stmt.value]) if isinstance(node, Buffer) and node.size)
+        return not stmt.value.summary & LOADS and next(registers, None) is None
+    if isinstance(stmt, Alloc):
+        return stmt.buffer.space is Space.REGISTER
+    return isinstance(stmt, Send) or (isinstance(stmt, Store) and not outline.data.holds_data(stmt.buffer))
 
 
 class _Brancher(ScopedMutator):
-    def __init__(self, outline: Outline) -> None:
+    def __init__(self, outline: Outline, context: Context) -> None:
         super().__init__(outline)
-        self.replacements: dict[Place, list[Stmt]] = {}
-        self._uses, self._algebra = last_uses(outline), outline.algebra()
+        self.replacements: dict[Place, Seq] = {}
+        self._context, self._uses, self._algebra = context, last_uses(outline), outline.algebra()
 
     def visits(self, place: Place) -> bool:
         return place in self.replacements
 
-    def mutate(self, node: Stmt) -> Stmt:  # type: ignore[override]
-        return Seq(self.replacements[self.place])
+    def mutate(self, node: Any) -> Any:
+        return self.replacements[self.place]
 
-    def offer(self, sends: list[Place], room: float, context: Context) -> int:
+    def offer(self, run: _Run, room: float) -> int:
         """Put a run under a branch if that pays. Returns the statements that it adds."""
-        first, costs = sends[0], self.outline.costs
-        mask = first.stmt.mask
-        if not isinstance(value := self._algebra.lift(mask), Mask) or value.lanes > 1:
+        first, last, costs, value = run.sends[0], run.sends[-1], self.outline.costs, self._algebra.lift(run.mask)
+        places = self.outline.places[first.at : last.at + 1]
+        if not isinstance(value, Mask) or value.lanes > 1 or not self.replacements.keys().isdisjoint(places):
             return 0
-        places = self.outline.places[first.at : sends[-1].at + 1]
-        if not self.replacements.keys().isdisjoint(places):
-            return 0
-        ahead = [p for p in places if isinstance(p.stmt, Let) or self._uses.get(p.stmt.binds, p).at > sends[-1].at]
+        ahead = {place: place.stmt for place in places if self._must_go_ahead(place, last)}
         inside = [place.stmt for place in places if place not in ahead]
-        enabled = [attrs.evolve(stmt, mask=None) if isinstance(stmt, Send) and stmt.mask is mask else stmt for stmt in inside]
-        branch = If(self._algebra.write(value, bool_), enabled, clone(_disabled(inside, mask)), **first.stmt.origin)
-        saves = len(sends) * costs.expr(mask) - costs.statement(branch, branch.exprs)[0]
+        enabled = [attrs.evolve(s, mask=None) if isinstance(s, Send) and s.mask is run.mask else s for s in inside]
+        lanes = max(costs.target.simd, 1) if costs.target.onednn else 1  # oneDNN branches at its SIMD width.
+        cond = self._algebra.write(value, bool_.x(lanes))
+        branch = If(cond, enabled, clone(_disabled(inside, run.mask)), **first.stmt.origin)
+        saves = len(run.sends) * costs.expr(run.mask) - costs.statement(branch, branch.exprs)[0]
         added = 1 + sum(map(takes_code, branch.otherwise.stmts))
         if saves <= 0 or added > room:
             return 0
-        context.remark("branch on", repr(mask), saves=saves * first.block.runs, loc=first.stmt.loc)
-        self.replacements |= dict.fromkeys(places, []) | {first: [*(place.stmt for place in ahead), branch]}
+        self._context.remark("branch on", repr(run.mask), saves=saves * first.block.runs, loc=first.stmt.loc)
+        self.replacements |= dict.fromkeys(places, Seq()) | {first: Seq([*ahead.values(), branch])}
         return added
+
+    def _must_go_ahead(self, place: Place, last: Place) -> bool:
+        """A let does, and so do the allocs of data and of headers that outlive the run."""
+        if not isinstance(alloc := place.stmt, Alloc):
+            return isinstance(place.stmt, Let)
+        return self.outline.data.holds_data(alloc.buffer) or self._uses.get(alloc.buffer, place).at > last.at
 
 
 def _disabled(stmts: list[Stmt], mask: Expr) -> Seq:
-    """What is left to do if no send is enabled."""
-    unread = {stmt.buffer for stmt in stmts if isinstance(stmt, Alloc)}
+    """What is left to do where the mask is false."""
+    unread: set[Expr] = {stmt.buffer for stmt in stmts if isinstance(stmt, Alloc)}
     named: set[Expr] = set()
     left: list[Stmt] = []
     for stmt in reversed(stmts):
-        if isinstance(stmt, Send) and stmt.mask is mask and stmt.message.fills:
-            left.append(attrs.evolve(stmt, mask=broadcast(Imm(False), stmt.mask.type.lanes)))
-            named.update(postorder(stmt.exprs))
-        elif (isinstance(stmt, Store) and stmt.buffer not in unread) or (isinstance(stmt, Send) and stmt.mask is not mask):
+        if isinstance(stmt, Send) and stmt.mask is mask:
+            left += [attrs.evolve(stmt, mask=broadcast(Imm(False), mask.type.lanes))] * stmt.message.fills
+            named.update(postorder(stmt.exprs) if stmt.message.fills else ())
+        elif isinstance(stmt, Alloc):
+            left += [stmt] * (stmt.buffer in named)
+        elif not isinstance(stmt, Store) or stmt.buffer not in unread:
             left.append(stmt)
             named.update(nodes := postorder(stmt.exprs))
             unread.difference_update(nodes)
-        elif isinstance(stmt, Alloc) and stmt.buffer in named:
-            left.append(stmt)
     return Seq(reversed(left))

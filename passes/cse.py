@@ -6,6 +6,7 @@ from typing import Any
 
 from jitir.analysis.measure import Measured
 from jitir.analysis.outline import Outline
+from jitir.collector import collector_paused
 from jitir.ir.expr import LOADS, Binary, Expr
 from jitir.ir.kernel import Kernel
 from jitir.ir.ops import COMMUTATIVE
@@ -13,7 +14,6 @@ from jitir.ir.stmt import For, Let, Seq, Stmt
 from jitir.ir.visitor import Mutator
 from jitir.ir.walk import let_value
 from jitir.passes.base import Context, define_pass
-from jitir.passes.collector import collector_paused
 from jitir.passes.place_lets import place_lets
 
 

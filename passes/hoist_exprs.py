@@ -24,13 +24,13 @@ from jitir.algebra.polynomials import Sum
 from jitir.analysis.outline import Block, Outline, Place
 from jitir.analysis.scoped import ScopedMutator
 from jitir.analysis.tiling import is_parallel_group
+from jitir.collector import collector_paused
 from jitir.ir.expr import Expr
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Alloc, For, If, Let, Send, Seq, Stmt, StmtGroup, Store, Switch, View, While
 from jitir.ir.types import Type
 from jitir.ir.walk import let_value
 from jitir.passes.base import Context, define_pass
-from jitir.passes.collector import collector_paused
 from jitir.passes.place_lets import place_lets
 from jitir.values.levels import VOLATILE
 

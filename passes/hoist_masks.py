@@ -246,7 +246,9 @@ class MaskShaper(ScopedMutator):
     def _packed(self, piece: Mask, lanes: int, type_: Type) -> Expr:
         if (bits := _constant_bits(piece)) is not None:
             return Imm(bits, type_)
-        return Cast(type_, self.algebra.conditions.write(piece, lanes if piece.lanes > 1 else 1))
+        target = self.outline.kernel.target
+        outgrows_flag = target.onednn and type_.bits > max(target.simd, 16)  # Which is what a scalar mask fills.
+        return Cast(type_, self.algebra.conditions.write(piece, lanes if piece.lanes > 1 or outgrows_flag else 1))
 
     def _shaped(self, demand: _Demand) -> Expr:
         lanes, type_, write = demand.lanes, packed_type(demand.guarded_lanes), self.algebra.conditions.write

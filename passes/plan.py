@@ -1,6 +1,7 @@
 """plan, the core of the optimiser, and the two passes that run a part of it. Each is a sequence of other passes:
 
-    unswitch, partition-loops, unroll, raise-headers, shape-masks, lower-headers, rescale-counters, placing lets
+    unswitch, partition-loops, unroll, raise-headers, if-convert, shape-masks, lower-headers, rescale-counters,
+    placing lets, branch-on-masks
 
 A single stage may make a kernel dearer, so only the end result is measured. The stages share one algebra, so
 that each finds the sums of the one before already worked out. In front of an optimising compiler, plan runs
@@ -15,12 +16,12 @@ from math import inf
 
 from jitir.analysis.measure import Measured
 from jitir.analysis.outline import Outline
+from jitir.collector import collector_paused
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import Let, Send, Stmt, Store
 from jitir.machine.costs import takes_code
 from jitir.passes.base import Attempt, Context, define_pass, legal
 from jitir.passes.branch_on_masks import branch_on_masks, branched
-from jitir.passes.collector import collector_paused
 from jitir.passes.for_compilers import for_compiler
 from jitir.passes.headers.lowering import HeaderPlan, lowered_with_lets
 from jitir.passes.headers.raising import raise_headers, raised

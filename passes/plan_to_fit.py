@@ -14,9 +14,9 @@ from math import inf
 
 from jitir.analysis.measure import Measured
 from jitir.analysis.registers import rounded_up
+from jitir.collector import collector_paused
 from jitir.ir.kernel import Kernel
 from jitir.passes.base import Attempt, Context, best_attempt, define_pass
-from jitir.passes.collector import collector_paused
 from jitir.passes.plan import attempts_within, plan
 from jitir.passes.rematerialize import is_affordable, recomputed, remark_if_over
 from jitir.passes.shorten_scopes import shortened

@@ -11,6 +11,7 @@ from jitir.errors import UsageError
 from jitir.ir.visitor import Mutator
 from jitir.passes.apply_rules import RuleSet, as_rules
 from jitir.passes.base import Pass
+from jitir.passes.branch_on_masks import branch_on_masks
 from jitir.passes.contract_fma import contract_fma
 from jitir.passes.cse import cse, licm
 from jitir.passes.dead_accesses import remove_dead_accesses
@@ -19,6 +20,7 @@ from jitir.passes.headers.lowering import lower_headers
 from jitir.passes.headers.raising import raise_headers
 from jitir.passes.hoist_exprs import hoist_exprs, order_sums
 from jitir.passes.hoist_masks import hoist_masks, hoist_send_masks, shape_masks
+from jitir.passes.if_convert import if_convert
 from jitir.passes.legalize import legalize
 from jitir.passes.loops import PASSES as LOOP_PASSES
 from jitir.passes.lower_contracts import lower_contracts
@@ -60,12 +62,14 @@ PASSES: dict[str, Pass] = {
         optimize_headers,
         unroll,
         unswitch,
+        branch_on_masks,
         *LOOP_PASSES,
         narrow,
         remove_dead_accesses,
         reuse_loads,
         order_sums,
         raise_headers,
+        if_convert,
         shape_masks,
         lower_headers,
         rescale_counters,

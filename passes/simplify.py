@@ -14,6 +14,7 @@ from jitir.algebra.canonical import Induction, Value
 from jitir.algebra.polynomials import Sum
 from jitir.analysis.measure import Measured
 from jitir.analysis.outline import Outline
+from jitir.collector import collector_paused
 from jitir.ir.expr import Expr, Var
 from jitir.ir.kernel import Kernel
 from jitir.ir.order import postorder
@@ -22,7 +23,6 @@ from jitir.ir.types import Type, ptr
 from jitir.ir.walk import let_value, substitute, without_unused_lets
 from jitir.passes.apply_rules import APPLY, as_rules, assuming_guard
 from jitir.passes.base import Context, define_pass, legal
-from jitir.passes.collector import collector_paused
 from jitir.passes.hoist_exprs import SumOrderer
 from jitir.rules.library import RULES
 from jitir.rules.rule import Rule

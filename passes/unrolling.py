@@ -78,7 +78,7 @@ class Unroller:
         self.outline, self._size_of, self._context = outline, size_of, context
         self._loops: dict[Place, _Loop] = {}
         self._top = _Loop(outline.places[0], "", 1) if outline.places else None
-        if self._top:
+        if self._top and any(isinstance(place.stmt, For) for place in outline.places):
             self._gather(outline.root, self._top)
         if self._loops:
             self._count_tests()

@@ -1,5 +1,10 @@
 """The public toolkit, and what a middle end for another compiler needs."""
 
+import ast
+import re
+from importlib import import_module
+from pathlib import Path
+
 import attrs
 import numpy as np
 import pytest
@@ -219,3 +224,21 @@ def test_a_load_that_only_a_repeated_send_makes_is_not_the_first_of_its_kind():
     after = optimize(before, "reuse-loads")
     j.verify(after)
     assert after is not before and j.check(before, after, compare="results")
+
+
+def test_the_passes_import_only_what_the_manual_lists():
+    root = Path(__file__).parent.parent
+    rows = re.findall(r"^\| `(jitir[\w.]+)` \| (.*?) \|", (root / "docs/toolkit.md").read_text(), re.MULTILINE)
+    listed = {(module, name) for module, names in rows for name in re.findall(r"\w+", names)}
+    tools = {"jitir.passes.budget", *(module for module, _ in listed)}
+    imported = {
+        (node.module, alias.name)
+        for file in (root / "passes").rglob("*.py")
+        for node in ast.walk(ast.parse(file.read_text()))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("jitir")
+        if node.module in tools or not node.module.startswith("jitir.passes")  # One pass may run another.
+        for alias in node.names
+    }
+    exported = {id(getattr(package, name)) for package in (j, j.passes) for name in package.__all__}
+    assert {(m, name) for m, name in imported if id(getattr(import_module(m), name)) not in exported} <= listed
+    assert all(hasattr(import_module(module), name) for module, name in listed)

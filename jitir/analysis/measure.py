@@ -16,6 +16,7 @@ class Measured:
     def __init__(self, kernel: Kernel, source: Outline | None = None) -> None:
         self.kernel = kernel
         self.outline = Outline(kernel, source)
+        self.legal_form: Measured | None = None  # Kept here by `passes.base.legal`.
 
     @cached_property
     def scopes(self) -> list[Scope]:

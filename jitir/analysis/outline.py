@@ -58,6 +58,11 @@ class Place:
     end: int
     blocks: tuple[Block, ...] = ()
 
+    @property
+    def loops(self) -> list[Place]:
+        """The loops around it, from the outermost in."""
+        return [block.owner for block in self.block.path if block.is_loop and block.owner]
+
     def within(self, block: Block) -> Place:
         """The statement of an enclosing block that is, or contains, this one."""
         place = self

@@ -31,7 +31,7 @@ class ScopedMutator(Mutator):
     @property
     def loops(self) -> list[Place]:
         """The loops around the current statement, from the outermost in."""
-        return [block.owner for block in self.place.block.path if block.is_loop and block.owner]
+        return self.place.loops
 
     @property
     def guards(self) -> list[Expr]:

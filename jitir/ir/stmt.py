@@ -328,6 +328,9 @@ class StmtGroup(Stmt):
     def blocks(self) -> tuple[Seq, ...]:
         return (self.body,)
 
+    def with_blocks(self, blocks: Sequence[Stmt]) -> Self:
+        return self if blocks[0] is self.body else type(self)(self.label, blocks[0], loc=self.loc, tags=self.tags)
+
 
 @attrs.frozen(repr=False)
 class Store(Stmt):

@@ -20,11 +20,11 @@ import attrs
 from jitir.algebra.canonical import Algebra, Induction
 from jitir.algebra.conditions import Mask
 from jitir.algebra.polynomials import Sum
-from jitir.analysis.outline import Block, Outline
-from jitir.ir.expr import Buffer, Expr, Header, buffer_of
+from jitir.analysis.outline import Block, Outline, Place
+from jitir.ir.expr import Buffer, Expr, Header, Imm, buffer_of, offset_of
 from jitir.ir.kernel import Kernel
-from jitir.ir.stmt import Alloc, For, If, Send, Seq, Stmt, Store, Switch, View, While
-from jitir.ir.types import s32
+from jitir.ir.stmt import Alloc, Call, For, If, Send, Seq, Stmt, Store, Switch, View, While
+from jitir.ir.types import ptr, s32
 from jitir.passes.base import Context, define_pass
 from jitir.passes.headers.contents import BufferContents, Contents
 from jitir.passes.hoist_exprs import SumOrderer
@@ -57,6 +57,12 @@ class _Raiser(SumOrderer):
         super().__init__(outline, algebra)
         self.buffers = BufferContents(outline, algebra, followed)
         self._branches: list[tuple[dict[Expr, Contents], list[dict[Expr, Contents]]]] = []
+        operands = {expr for place in outline.places if isinstance(place.stmt, Call) for expr in place.exprs}
+        self._fixed = {expr for expr in operands if expr.type is ptr and isinstance(offset_of(expr), Imm)}
+
+    def visits(self, place: Place) -> bool:
+        """Most calls only point into buffers of data, which leaves nothing to rewrite."""
+        return not isinstance(place.stmt, Call) or not self._fixed.issuperset(place.exprs)
 
     def rewrite_block(self, block: Block) -> Seq:
         with self.buffers.scope():

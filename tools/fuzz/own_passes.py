@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from jitir.generate.extensions import extend
+from jitir.generate.random_edges import guarded_send, masked_run, padded_row, wrapping_gathers
 from jitir.generate.random_kernels import KernelMaker
 from jitir.generate.random_loops import loop_nest, masked_stream, twin_loops
 from jitir.generate.random_modules import parallel_nest, shaped_launches
@@ -30,13 +31,16 @@ def _often_a_rule(maker: KernelMaker) -> Kernel:
 
 extend("simplify", programs=[_often_a_rule])
 extend("peephole", programs=[_often_a_rule])
-extend("plan", statements=[KernelMaker.run_of_sends], options=_GROWTH)
-extend("plan-to-fit", statements=[KernelMaker.run_of_sends], options=_GROWTH)
+_TILE = [KernelMaker.run_of_sends, masked_run, guarded_send, padded_row, wrapping_gathers]
+extend("plan", statements=_TILE, options=_GROWTH)
+extend("plan-to-fit", statements=_TILE, options=_GROWTH)
 extend("optimize-headers", statements=[KernelMaker.run_of_sends])
 extend("share-divisions", statements=[KernelMaker.quotient_and_remainder] * 3)
 extend("contract-fma", statements=[lambda maker: [Store(maker.out, 0, maker.real(0) * maker.real(0) + maker.real(0))]])
 extend("unroll", options=_GROWTH)
-extend("hoist-masks", options=_SPLIT)
+extend("branch-on-masks", statements=[masked_run] * 2, options=_GROWTH)
+extend("if-convert", statements=[guarded_send] * 3)
+extend("hoist-masks", statements=[padded_row], options=_SPLIT)
 extend("hoist-send-masks", statements=[KernelMaker.masked_group], options=_SPLIT | {"label": ("compute_loop",)})
 extend("unswitch", statements=[KernelMaker.guarded_loop] * 3)
 extend("lower-sends", statements=[KernelMaker.own_send])

@@ -1,4 +1,4 @@
-"""Pauses Python's cycle collector. A pass makes many objects that live until it ends, and scanning
+"""Pauses Python's cycle collector. A pass or a check makes many objects that live until it ends, and scanning
 them again and again takes a fifth of its time on a large kernel."""
 
 from __future__ import annotations
