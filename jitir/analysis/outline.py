@@ -143,9 +143,9 @@ class Outline:
                 algebra.polys.define(symbol, place.block.level + is_counter, anchored=not is_counter)
         return algebra
 
-    def cost(self, place: Place, costs: CostModel | None = None) -> float:
+    def cost(self, place: Place) -> float:
         """The instructions of one statement over a thread's whole run, without those inside it."""
-        once, each_trip = (costs or self.costs).statement(place.stmt, place.exprs)
+        once, each_trip = self.costs.statement(place.stmt, place.exprs)
         return once * place.block.runs + (each_trip and each_trip * place.blocks[0].runs)
 
     def can_bind(self, value: Expr) -> bool:
