@@ -242,3 +242,21 @@ def test_the_passes_import_only_what_the_manual_lists():
     exported = {id(getattr(package, name)) for package in (j, j.passes) for name in package.__all__}
     assert {(m, name) for m, name in imported if id(getattr(import_module(m), name)) not in exported} <= listed
     assert all(hasattr(import_module(module), name) for module, name in listed)
+
+
+def test_a_mutator_sees_every_operand_and_is_told_when_it_returns_none():
+    x, seen = j.Var("x"), []
+
+    class Watcher(j.Mutator):
+        def mutate(self, node):
+            seen.append(node)
+            return super().mutate(node)
+
+    class Forgetful(j.Mutator):
+        def visit_imm(self, node):
+            pass
+
+    assert Watcher().mutate(x * 2 + 3) is x * 2 + 3
+    assert set(seen) == {x * 2 + 3, x * 2, x, j.Imm(2), j.Imm(3)}
+    with pytest.raises(TypeError, match=r"Forgetful\.visit_imm must return an expression"):
+        Forgetful().mutate(x * 2 + x)

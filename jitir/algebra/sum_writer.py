@@ -55,6 +55,15 @@ def _has_cross_terms(terms: Sequence[Term]) -> bool:
     return len(set(pairs)) < len(pairs)
 
 
+def _products_with(terms: Sequence[Term]) -> dict[Expr, int]:
+    """For each atom, in how many of the terms it multiplies another."""
+    counts: dict[Expr, int] = {}
+    for monomial, _ in terms:
+        for atom in dict.fromkeys(monomial.atoms) if len(monomial.atoms) > 1 else ():
+            counts[atom] = counts.get(atom, 0) + 1
+    return counts
+
+
 def _by_level(term: Term) -> int:
     return term[0].level
 
@@ -393,8 +402,10 @@ class SumWriter:
         """Takes out the atom that most products have, and so on. Among equals it takes the innermost or outermost."""
         pieces: list[_Piece] = []
         sign = -1 if outermost else 1
-        while counts := Counter(atom for m, _ in terms if len(m.atoms) > 1 for atom in dict.fromkeys(m.atoms)):
-            atom = max(counts, key=lambda atom: (counts[atom], sign * self.polys.level(atom)))
+        while counts := _products_with(terms):
+            most = max(counts.values())
+            commonest = [atom for atom, count in counts.items() if count == most]
+            atom = (min if outermost else max)(commonest, key=self.polys.level)
             inner, terms = self.polys.horner_step(terms, atom)
             operands = self._factor(inner, bits, lanes), self._operand(atom, bits, lanes)
             pieces.append((binary(_MUL, *operands[::-sign]), 1))
@@ -412,12 +423,12 @@ class SumWriter:
     def _added(self, total: Expr | None, pieces: list[_Piece], const: int, bits: int, lanes: int) -> Expr:
         """A long coefficient takes a slow multiply and cannot be part of a `mad`, so long ones may share a factor."""
         long = [piece for piece in pieces if (abs(piece[1]) > 1 if bits == 64 else not is_short(piece[1]))]
-        if not long:
-            return self._in_a_row(total, pieces, const, bits, lanes)
         groupings = []
-        for members, common in self._common_factors(pieces, long, bits):
+        for members, common in self._common_factors(pieces, long, bits) if long else ():
             inner = self._added(None, [(factor, c // common) for factor, c in members], 0, bits, lanes)
             groupings.append([(inner, common), *(piece for piece in pieces if piece not in members)])
+        if not groupings or not (self.mad and bits == 32):
+            return self._in_a_row(total, groupings[0] if groupings else pieces, const, bits, lanes)
         forms = [self._in_a_row(total, each, const, bits, lanes) for each in (*groupings, pieces)]
         return min(forms, key=self.costs.expr)
 

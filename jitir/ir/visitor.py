@@ -138,6 +138,14 @@ class Mutator(_Walker):
     rewritten. A statement may become a `Seq` of several, or an empty one.
     """
 
+    _on_operand: dict[type, Callable[[Any, Any], Any]]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        # The operands of a binary node go straight to their methods, unless `mutate` is overridden to see them.
+        self._on_operand = {**cls._methods} if cls.mutate is Mutator.mutate else dict.fromkeys(EXPR_CLASSES, cls.mutate)
+        return self
+
     def replace(self, old: Expr, new: Expr) -> None:
         """From now on the answer for `old` is `new`. Without `shares_answers` it lasts for this statement."""
         self._memo[old] = new
@@ -159,20 +167,31 @@ class Mutator(_Walker):
             handle = _Walker._handle_deep if node.depth > self._deepest else self._methods[node.__class__]
             result = memo[node] = handle(self, node)
             if result is None:
-                raise TypeError(f"{type(self).__name__}.{_METHOD_NAMES[type(node)]} must return an expression")
+                raise self._no_answer(node)
         return result
+
+    def _no_answer(self, node: Expr) -> TypeError:
+        return TypeError(f"{type(self).__name__}.{_METHOD_NAMES[type(node)]} must return an expression")
 
     @overload
     def generic_visit(self, node: Expr) -> Expr: ...
     @overload
     def generic_visit(self, node: _Whole) -> _Whole: ...
     def generic_visit(self, node: Any) -> Any:
-        if node.__class__ is Binary:  # The commonest node, so `mutate` is spelled out as far as it can be.
+        if node.__class__ is Binary and node.depth <= self._deepest:  # The commonest node, so `mutate` is spelled out.
             memo, old_a, old_b = self._memo, node.a, node.b
-            a = memo[old_a] if old_a in memo else self.mutate(old_a)
-            b = memo[old_b] if old_b in memo else self.mutate(old_b)
+            if old_a in memo:
+                a = memo[old_a]
+            else:
+                a = memo[old_a] = self._on_operand[old_a.__class__](self, old_a)
+            if old_b in memo:
+                b = memo[old_b]
+            else:
+                b = memo[old_b] = self._on_operand[old_b.__class__](self, old_b)
             if a is old_a and b is old_b:
                 return node
+            if a is None or b is None:
+                raise self._no_answer(old_a if a is None else old_b)
             new = binary(node.op, a, b)
             return new if new.type is node.type else node.with_children((a, b))
         if isinstance(node, Expr):
