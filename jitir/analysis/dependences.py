@@ -163,7 +163,7 @@ class Dependences:
         if not own.is_barrier:
             return False
         # Other threads run this code too. A read waits only for writes that they can reach before the barrier.
-        last = loops_around(place)[0].end if place.block.level else place.at
+        last = place.loops[0].end if place.block.level else place.at
         written = [buffer for buffer, at in self._first_writes.items() if at <= last or not before]
         return any(self._may_alias(access.buffer, buffer) for access in other.reads for buffer in written)
 
@@ -195,10 +195,6 @@ def dependences(kernel: Kernel) -> list[Dependence]:
     return list(Dependences(kernel))
 
 
-def loops_around(place: Place) -> list[Place]:
-    return [block.owner for block in place.block.path if block.is_loop and block.owner]
-
-
 def loop_operands(resolver: Resolver, loop: For) -> list[Sum | None]:
     """Its start, bound and step. One that reads memory is None."""
     return [resolver.value(cast(loop.var.type, operand)) for operand in loop.exprs]
@@ -210,7 +206,7 @@ class _Pair:
     buffers: tuple[Buffer, ...] = ()
 
     def __init__(self, owner: Dependences, source: Place, sink: Place) -> None:
-        self.loops = [a for a, b in zip(loops_around(source), loops_around(sink)) if a is b]
+        self.loops = [a for a, b in zip(source.loops, sink.loops) if a is b]
         # The condition of a while is also evaluated after its body.
         self._in_order = source.at < sink.at or (isinstance(sink.stmt, While) and sink.at < source.at <= sink.end)
         ranges = owner.outline.ranges
@@ -308,7 +304,7 @@ class _AccessPair(_Pair):
         """The loops whose counters are in an address, or in the bounds of another such loop."""
         named = {atom for address in self._addresses if address for atom in atoms_of(address)}
         found = {}
-        for place in (place for touch in self._touches for place in reversed(loops_around(touch.place))):
+        for place in (place for touch in self._touches for place in reversed(touch.place.loops)):
             if isinstance(loop := place.stmt, For) and loop.var in named:
                 found[place] = loop
                 named.update(var for operand in loop.exprs for var in free_vars(self._resolver.resolved(operand)))
@@ -391,7 +387,7 @@ class _AccessPair(_Pair):
                 if limits[known:]:
                     apart[at] = limits[-1], second.unit
         for run, touch in zip(runs, self._touches):
-            for place in loops_around(touch.place)[len(signs) :]:
+            for place in touch.place.loops[len(signs) :]:
                 if place in self._relevant:
                     run.count_any(self._relevant[place], limits)
         source, sink = runs[0].value(self._addresses[0]), runs[1].value(self._addresses[1])

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 import attrs
 
 from jitir.analysis.groups import group_vars
+from jitir.collector import collector_paused
 from jitir.errors import RunError, StepLimitError, UsageError
 from jitir.interp.buffer_names import with_distinct_slm, with_matching_names
 from jitir.interp.contents import edge_bits
@@ -177,6 +178,7 @@ class _Comparison:
         self.limit, self.spent = max_steps, 0
         self.fixed = with_implied_sizes(before, fixed) if fixed else {}
 
+    @collector_paused()
     def over(self, seed: int, count: int, inputs: list[Sample] | None, deadline: float) -> CheckResult:
         first, result = self.first.program, CheckResult(compares=self.compare)
         given = None if inputs is None else [validated(first.kernel, s | self.fixed, self.names) for s in inputs]

@@ -21,7 +21,7 @@ import attrs
 from jitir.algebra.canonical import Algebra
 from jitir.algebra.polynomials import Sum
 from jitir.algebra.resolver import Resolver
-from jitir.analysis.dependences import loop_operands, loops_around
+from jitir.analysis.dependences import loop_operands
 from jitir.analysis.effects import operation_effects
 from jitir.analysis.extremes import Limits, atoms_of, last_step, lower_bound, slope_of
 from jitir.analysis.measure import Measured
@@ -55,7 +55,7 @@ def partition_loops(kernel: Kernel, context: Context, loop: LoopName | None = No
     if loop is None:
         return partitioned(before, context, size_limit(before, growth)).kernel
     finder, places = _Finder(before.outline), loops_named(before.outline, loop)
-    outermost = [place for place in places if set(places).isdisjoint(loops_around(place))]
+    outermost = [place for place in places if set(places).isdisjoint(place.loops)]
     try:
         result = _applied(before, list(map(finder.partition, outermost)), draft)
     except Declined as why:
