@@ -112,3 +112,9 @@ def test_a_broadcast_store_to_global_memory_writes_every_lane():
     stored = "p.s32x4(0) = bcast4(x)\nf(p.s32(2))"
     assert compare(stored, "p.s32x4(0) = (x, x, x, x)\nf(p.s32(2))")
     assert compare(stored, "old.s32 = p.s32(2)\np.s32x4(0) = bcast4(x)\nf(old)").difference
+
+
+def test_no_sample_of_a_whole_program_is_begun_after_the_seconds():
+    module = j.Module([kernel("param x.s32\nuse(x)")])
+    assert j.check(module, module).compared == 12
+    assert j.check(module, module, seconds=-1).compared == 0
