@@ -49,7 +49,7 @@ def last_uses(outline: Outline) -> dict[Expr, Place]:
     """The last statement that mentions each node."""
     found: dict[Expr, Place] = {}
     for place in reversed(outline.places):
-        pending = [expr for expr in place.exprs if expr not in found]
+        pending = [*place.exprs]
         for node in pending:
             if node not in found:
                 found[node] = place

@@ -67,25 +67,21 @@ class ScopedMutator(Mutator):
 
     def rewrite_block(self, block: Block) -> Seq:
         outer = getattr(self, "place", None), self._entered
-        results = []
-        for place in block.places:
-            self.place, self._entered = place, 0
-            if self.visits(place):
-                results.append(self.mutate(place.stmt))
+        results, visits = [*block.body.stmts], self.visits
+        for at, place in enumerate(block.places):
+            if visits(place):
+                self.place, self._entered = place, 0
+                results[at] = self.mutate(place.stmt)
             elif place.blocks:
-                results.append(place.stmt.with_blocks([self.rewrite_block(inner) for inner in place.blocks]))
-            else:
-                results.append(place.stmt)
+                results[at] = place.stmt.with_blocks([self.rewrite_block(inner) for inner in place.blocks])
         if outer[0] is not None:
             self.place, self._entered = outer[0], outer[1]
-        stmts: list[Stmt] = []
-        for place, result in zip(block.places, results):
-            if place in self._before:
-                stmts += self._before[place]
-            stmts.append(result)
-        stmts += self._appended.get(block, ())
-        is_same = len(stmts) == len(results) and all(map(operator.is_, stmts, block.body.stmts))
-        return block.body if is_same else Seq(stmts)
+        if not self._before.keys().isdisjoint(block.places):
+            before = self._before
+            results = [stmt for place, new in zip(block.places, results) for stmt in (*before.get(place, ()), new)]
+        results += self._appended.get(block, ())
+        is_same = len(results) == len(block.places) and all(map(operator.is_, results, block.body.stmts))
+        return block.body if is_same else Seq(results)
 
     def visit_seq(self, body: Seq) -> Stmt:
         blocks, self._entered = self.place.blocks, self._entered + 1

@@ -34,6 +34,7 @@ SUFFIX_PATTERN = r"\{[^{}\n/]*\}"
 _CALL_NAME = re.compile(rf"(?!(?:if|for|while|switch)$){CALL_NAME_PATTERN}", re.ASCII)
 _SUFFIX = re.compile(SUFFIX_PATTERN)
 _LABEL = re.compile(r"\w+", re.ASCII)
+_REGISTER = Space.REGISTER  # A member of an enum is slow to look up.
 
 
 def _as_tags(tags: Iterable[str]) -> tuple[str, ...]:
@@ -118,6 +119,9 @@ def _refilled(old: tuple[Expr | None, ...], new: Iterator[Expr]) -> tuple[Expr |
 
 
 def _flattened(stmts: Iterable[Stmt]) -> tuple[Stmt, ...]:
+    stmts = tuple(stmts)
+    if not stmts or _PLAIN.issuperset(map(type, stmts)):  # The usual case, found without a loop in Python.
+        return stmts
     flat: list[Stmt] = []
     for stmt in stmts:
         if isinstance(stmt, Seq):
@@ -398,15 +402,16 @@ class Send(Stmt):
         object.__setattr__(self, "exprs", tuple([operand for operand in operands if operand is not None]))
         _check_mask(self.mask, own.lanes if own else None)
         _check_suffix(self.suffix)
-        if buffer_of(as_expr(self.memory)).space is Space.REGISTER:
+        if buffer_of(_as_operand(self.memory)).space is _REGISTER:
             raise IRTypeError(f"{name} needs global memory or SLM as its first argument")
-        for role, pointer in (("data", self.data), ("header", self.header)):
-            if pointer is not None and buffer_of(pointer).space is not Space.REGISTER:
+        header = self.header
+        for role, pointer in (("data", self.data), ("header", header)):
+            if pointer is not None and buffer_of(pointer).space is not _REGISTER:
                 raise IRTypeError(f"the {role} of {name} must be in registers")
         if isinstance(self.address, Header):
             if self.message.address_at or self.address.offsets[-1] != self.header_type.size:
                 raise IRTypeError(f"the header of {name} must be the {self.header_type.size} bytes of its addresses")
-        elif self.header is None and not self.address.type.is_int:
+        elif header is None and not self.address.type.is_int:
             raise IRTypeError(f"{name} needs a header or an integer offset, not {self.address.type}")
         if Header in map(type, self.extra):
             raise IRTypeError(f"{name} takes a header only as its address")
@@ -540,6 +545,7 @@ class Launch(Stmt):
 STMT_CLASSES = dict.fromkeys(
     (Seq, Let, Alloc, For, While, If, Switch, StmtGroup, Store, Send, Call, View, Launch)
 ).keys()
+_PLAIN = frozenset(STMT_CLASSES) - {Seq}
 
 
 def unknown_node(cls: type, loc: Location | None = None) -> VerifyError:
