@@ -16,6 +16,7 @@ from typing import Any
 import attrs
 
 from jitir.algebra.conditions import Mask
+from jitir.analysis.effects import loads_in
 from jitir.analysis.measure import Measured
 from jitir.analysis.outline import Outline, Place
 from jitir.analysis.registers import last_uses
@@ -134,8 +135,10 @@ def _disabled(stmts: list[Stmt], mask: Expr) -> Seq:
     left: list[Stmt] = []
     for stmt in reversed(stmts):
         if isinstance(stmt, Send) and stmt.mask is mask:
-            left += [attrs.evolve(stmt, mask=broadcast(Imm(False), mask.type.lanes))] * stmt.message.fills
-            named.update(postorder(stmt.exprs) if stmt.message.fills else ())
+            if stmt.message.fills:  # It does not read its header, but its operands are evaluated.
+                left.append(attrs.evolve(stmt, mask=broadcast(Imm(False), mask.type.lanes)))
+                named.update(postorder(stmt.exprs))
+                unread.difference_update(load.buffer for load in loads_in(stmt.exprs))
         elif isinstance(stmt, Alloc):
             left += [stmt] * (stmt.buffer in named)
         elif not isinstance(stmt, Store) or stmt.buffer not in unread:

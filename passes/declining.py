@@ -16,5 +16,5 @@ class Declined(Exception):
 
 
 def require_nesting(result: Outline) -> None:
-    if any(block.depth > MAX_BLOCK_NESTING for place in result.places for block in place.blocks):
+    if result.depth > MAX_BLOCK_NESTING:
         raise Declined(f"blocks would nest more than {MAX_BLOCK_NESTING} deep")

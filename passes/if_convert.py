@@ -30,31 +30,37 @@ def if_convert(kernel: Kernel, context: Context) -> Kernel:
 
 
 def if_converted(outline: Outline, algebra: Algebra) -> Kernel:
-    sends = {place: _masked(place, outline, algebra) for place in outline.places if isinstance(place.stmt, If)}
-    found = {place: send for place, send in sends.items() if send}
-    return _Converter(outline, found).run() if found else outline.kernel
-
-
-def _masked(branch: Place, outline: Outline, algebra: Algebra) -> Send | None:
-    inside = [p for p in outline.places[branch.at + 1 : branch.end + 1] if not isinstance(p.stmt, StmtGroup)]
-    if len(inside) != 1 or branch.blocks[1].places or not isinstance(send := inside[0].stmt, Send):
-        return None
-    if send.message.fills or send.message.slots > 1 or any(map(outline.ranges.may_fail, send.exprs)):
-        return None
-    guard, own = algebra.lift(branch.exprs[0]), ALWAYS if send.mask is None else algebra.lift(send.mask)
-    if not (isinstance(guard, Mask) and isinstance(own, Mask)) or max(guard.lanes, own.lanes) > 1:
-        return None
-    mask = algebra.conditions.conjoined(guard, own)
-    return attrs.evolve(send, mask=algebra.remember(algebra.write(mask, bool_), mask))
+    converter = _Converter(outline)
+    for place in outline.places:
+        if isinstance(place.stmt, If) and not place.blocks[1].places:
+            converter.offer(place, algebra)
+    return converter.run() if converter.branches else outline.kernel
 
 
 class _Converter(ScopedMutator):
-    def __init__(self, outline: Outline, sends: dict[Place, Send]) -> None:
+    def __init__(self, outline: Outline) -> None:
         super().__init__(outline)
-        self._sends = sends
+        self.branches: set[Place] = set()
+        self._sends: dict[Place, Send] = {}
+
+    def offer(self, branch: Place, algebra: Algebra) -> None:
+        inside = [p for p in self.outline.places[branch.at + 1 : branch.end + 1] if not isinstance(p.stmt, StmtGroup)]
+        if len(inside) != 1 or not isinstance(send := inside[0].stmt, Send):
+            return
+        if send.message.fills or send.message.slots > 1 or any(map(self.outline.ranges.may_fail, send.exprs)):
+            return
+        guard, own = algebra.lift(branch.exprs[0]), ALWAYS if send.mask is None else algebra.lift(send.mask)
+        if isinstance(guard, Mask) and isinstance(own, Mask) and guard.lanes == own.lanes == 1:
+            both, tags = algebra.conditions.conjoined(guard, own), dict.fromkeys(branch.stmt.tags + send.tags)
+            mask = algebra.remember(algebra.write(both, bool_), both)
+            self.branches.add(branch)
+            self._sends[inside[0]] = attrs.evolve(send, mask=mask, tags=tags)
 
     def visits(self, place: Place) -> bool:
-        return place in self._sends
+        return place in self.branches or place in self._sends
 
     def visit_if(self, branch: If) -> Stmt:
+        return self.rewrite_block(self.place.blocks[0])
+
+    def visit_send(self, send: Send) -> Stmt:
         return self._sends[self.place]

@@ -141,3 +141,11 @@ def test_contracting_changes_only_the_rounding(value):
     contracted = contract_fma(kernel)
     jitir.verify(contracted)
     np.testing.assert_allclose(computed(contracted), computed(kernel), rtol=1e-9, atol=1e-9)
+
+
+def test_an_index_into_a_very_long_array_keeps_64_bits():
+    with jitir.Builder("k") as build:
+        src, dst = build.buffer("src", jitir.f64, [2**33]), build.buffer("dst", jitir.f64, [1])
+        from_sympy(build, [(RESULT, U[N])], {U: src, RESULT: (dst, 0), N: (at := build.scalar("at", jitir.s64))})
+    load = next(stmt for stmt in jitir.statements(build.finish()) if isinstance(stmt, jitir.Send))
+    assert load.address is at * 8

@@ -224,3 +224,63 @@ def test_a_dask_cluster_that_does_not_answer_ends_a_campaign(workers, message, c
         closer.cancel()
         closer.join()
     assert status == 2 and message in err and ("kernels of" in out) == bool(workers)
+
+
+def test_a_disabled_load_fills_the_place_that_its_operands_name():
+    loads = [f"load.lanes.s32(a, {4 * at}, data[{8 + 4 * at}], y < 50 && t < y)" for at in range(4)]
+    loads[2:2] = [
+        "alloc g[64]",
+        "g.s32x2(0) = (0, 0)",
+        "g.s32(t) = 4",
+        "load.lanes.s32(a, 8, data[g.s32(0)], y < 50 && t < y)",
+    ]
+    params = "param a.s32[64]\nparam o.s32[16]\nparam t.s32 in [0, 1]\nparam y.s32 in [0, 99]\n"
+    before = kernel(
+        params + "\n".join(["alloc data[64]", "data.s32x16(0) = bcast16(7)", *loads, "o.s32x16(0) = data.s32x16(0)"])
+    )
+    after, out = optimize(before, "branch-on-masks"), np.zeros(16, np.int32)
+    j.run(after, np.ones(64, np.int32), out, 0, 60)
+    assert after is not before and out[:7].tolist() == [7, 0, 0, 0, 0, 0, 7]
+
+
+def test_lanes_beyond_32_bits_whose_sum_fits():
+    lanes = ", ".join(f"{2**32 + 4 * lane}_s64" for lane in range(4))
+    address = f"bcast4(u64(src)) + bcast4(s64(x) * 64) + ({lanes})"
+    before = kernel(
+        f"param src.ptr\nparam x.s32 in [-9, -1]\nprefetch.dwordx4(src, @header[h]({address}), (nil), (nil))"
+    )
+    assert j.check(before, optimize(before, target="XeHPG"))
+
+
+def test_a_guard_that_becomes_a_mask_leaves_its_tags_and_groups():
+    send = "prefetch.owordx4(src, @header[h](u64(src)), (nil), (nil)) #send"
+    before = kernel(f"param src.ptr\nparam t.s32\nif (t < 2) {{ #guard\nmine {{ #group\n{send}\n}}\n}}")
+    assert [stmt.tags for stmt in j.statements(optimize(before, "if-convert"))] == [("group",), ("guard", "send")]
+
+
+def test_branches_nested_to_the_limit_are_optimised():
+    guards = "".join(f"if (src.s32(0) > {at}) {{\n" for at in range(99))
+    sends = "prefetch.owordx4(src, @header[h](u64(src)), (nil), y < 50)\n" * 5
+    before = kernel(f"param src.ptr\nparam y.s32\n{guards}{sends}" + "}\n" * 99)
+    j.verify(after := optimize(before))
+    assert j.check(before, after, count=2)
+
+
+READ, OWN = "x.s32 = a.s32((thread_id(0) + 3) % 4)\n", "b.s32(thread_id(0)) = x\n"
+SET, ADD = (
+    "a.s32(thread_id(0)) = 3\n",
+    "alloc d[4]\nd.s32(0) = 1\natomic_add.lanes.s32(a, (thread_id(0) + 3) % 4 * 4, d, (nil))\n",
+)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (f"{READ}barrier()\n{SET}{OWN}", f"{READ}barrier()\n{SET}{OWN}a.s32((thread_id(0) + 3) % 4) = x"),
+        (f"{READ}barrier()\n{OWN}{ADD}", f"barrier()\n{READ}{OWN}{ADD}"),
+    ],
+    ids=["a neighbour's old value is put back", "a load sinks to the atomics"],
+)
+def test_a_race_after_the_last_barrier_is_a_difference(first, second):
+    head = "param a.s32[8] restrict\nparam b.s32[8] restrict\nthreads 4, 1, 1\n"
+    assert j.check(kernel(head + first), kernel(head + second), compare="results").difference

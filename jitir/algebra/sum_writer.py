@@ -35,8 +35,8 @@ def fits_32_bits(values: Range) -> bool:
 
 
 def as_unsigned(expr: Expr) -> Expr:
-    """A value of 32 bits as `u32`. Constant vectors are written in that type, which saves a move."""
-    if expr.summary & SYMBOLS or expr.type.lanes == 1:
+    """The low 32 bits as `u32`. Constant vectors are written in that type, which saves a move."""
+    if expr.summary & SYMBOLS or expr.type.lanes == 1 or expr.type.bits != 32:
         return cast(u32.x(expr.type.lanes), expr)
     if isinstance(expr, Shuffle) and (lanes := constant_lanes(expr)) and min(lanes) >= 0 and not expr.is_broadcast:
         return vector(Imm(lane, u32) for lane in lanes)
@@ -276,10 +276,11 @@ class SumWriter:
         offsets = self.ramp([lane - least for lane in poly.ramp], start)
         if offsets.type.bits != 32:
             return None
-        if self.mad and not scalar.level:  # The ramp can start a chain of mads, which saves their first multiply.
+        if self.mad and not scalar.level and Range(least, max(poly.ramp)).shifted(value.const).fits(s32):
+            # The ramp can start a chain of mads, which saves their first multiply.
             ramp = self.ramp([lane + value.const for lane in poly.ramp])
-            ramp = as_unsigned(ramp) if values.lo >= 0 else ramp
-            chain = self._added(ramp, self._pieces(narrow, 32, poly.lanes), 0, 32, poly.lanes)
+            pieces = self._pieces(narrow, 32, poly.lanes)
+            chain = self._added(as_unsigned(ramp) if values.lo >= 0 else ramp, pieces, 0, 32, poly.lanes)
             offsets = min(offsets, chain, key=self.costs.expr) if ramp.type.bits == 32 else offsets
         return broadcast(self.write(Sum(wide), u64), poly.lanes) + self._exactly(offsets, values)
 

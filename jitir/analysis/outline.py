@@ -84,6 +84,7 @@ class Outline:
         is_like = source is not None and _inputs(source.kernel) == _inputs(kernel)
         self.ranges: Ranges = source.ranges.of_inputs_alone() if source and is_like else Ranges(kernel)
         self.places: list[Place] = []
+        self.depth = 0  # Of its deepest block.
         self.root = self._block(Block(kernel.body, None, 1.0, True))
 
     def rewritten(self, kernel: Kernel) -> Outline:
@@ -172,7 +173,7 @@ class Outline:
         return blocks
 
     def _block(self, block: Block) -> Block:
-        places = self.places
+        places, self.depth = self.places, max(self.depth, block.depth)
         for stmt in block.body.stmts:
             at = len(places)
             place = Place(stmt, stmt.exprs, block, at, at)

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
+from contextlib import nullcontext
 from itertools import chain
 
 from jitir.analysis.outline import Block, Outline, Place
 from jitir.ir.expr import LOADS, Expr, Var
 from jitir.ir.kernel import Kernel
 from jitir.ir.stmt import If, Let, Seq, Stmt
-from jitir.ir.visitor import Mutator
+from jitir.ir.visitor import Mutator, Stack
+
+_SHALLOW_NEST = 16  # Blocks.
 
 
 class ScopedMutator(Mutator):
@@ -26,7 +29,8 @@ class ScopedMutator(Mutator):
         self._entered = 0  # The blocks of the current statement that have been visited.
 
     def run(self) -> Kernel:
-        return self.outline.kernel.with_body(self.rewrite_block(self.outline.root))
+        with Stack.deep_enough(self.outline.depth) if self.outline.depth > _SHALLOW_NEST else nullcontext():
+            return self.outline.kernel.with_body(self.rewrite_block(self.outline.root))
 
     @property
     def loops(self) -> list[Place]:

@@ -113,13 +113,15 @@ class _Converter:
             return found
         if not found or not isinstance(found[0], Indexed):
             raise IRTypeError(f"{node} must be bound to a value, a number or (array, *indices), got {found!r}")
-        return found[0], tuple(self._index(at) if isinstance(at, sympy.Basic) else at for at in found[1:])
+        array, is_long = found[0], any(size.type.bits > 32 for size in found[0].shape)
+        return array, tuple(self._index(at, is_long) if isinstance(at, sympy.Basic) else at for at in found[1:])
 
-    def _index(self, node: Any) -> Expr:
+    def _index(self, node: Any, is_long: bool) -> Expr:
+        """An index inside an array that is not that long fits 32 bits, which take fewer registers."""
         value = self.value(node, s64)
         if isinstance(value, Cast) and value.a.type.elem is s32:
             return value.a
-        return Imm(value.bits) if isinstance(value, Imm) else convert(value, s32)
+        return Imm(value.bits) if isinstance(value, Imm) else value if is_long else convert(value, s32)
 
     def _leaf(self, node: Any) -> Any:
         if not isinstance(found := self._bound(node), tuple):

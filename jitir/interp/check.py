@@ -142,9 +142,15 @@ def _has_barrier(root: Stmt) -> bool:
     return any(isinstance(stmt, Call) and intrinsic_named(stmt.name).is_barrier for stmt in statements(root))
 
 
-def _up_to_last_barrier(kernel: Kernel) -> Kernel:
-    ends = [at + 1 for at, stmt in enumerate(kernel.body.stmts) if _has_barrier(stmt)]
-    return kernel.with_body(Seq(kernel.body.stmts[: max(ends, default=0)]))
+def _up_to_last_exchange(kernel: Kernel) -> Kernel:
+    """Up to its last barrier or atomic. After that, no two threads touch one byte unless both only read it."""
+
+    def is_atomic(stmt: Stmt) -> bool:
+        return isinstance(stmt, Send) and stmt.message.op.startswith("atomic")
+
+    stmts = kernel.body.stmts
+    ends = [at + 1 for at, stmt in enumerate(stmts) if _has_barrier(stmt) or any(map(is_atomic, statements(stmt)))]
+    return kernel.with_body(Seq(stmts[: max(ends, default=0)]))
 
 
 def _slm_sizes(kernel: Kernel) -> list[int]:
@@ -167,7 +173,7 @@ class _Comparison:
         names, other_names, buffers = named_inputs(before), named_inputs(after), buffer_params(before)
         self.names = names | {name: s for name, s in other_names.items() if s in GRID_VARS and name not in names}
         # The other threads run the same kernel, so results cannot depend on a store that it does not have.
-        written = written_buffers(_up_to_last_barrier(before)) if compare == "results" else set(buffers)
+        written = written_buffers(_up_to_last_exchange(before)) if compare == "results" else set(buffers)
         written_last = written_buffers(before) - written
         self.first, self.second = (
             Subject(Program(with_distinct_slm(kernel), one_nan=True), its_names, buffers, written, written_last)

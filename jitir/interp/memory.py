@@ -186,10 +186,11 @@ class VirtualMemory(Memory):
         self.contents.written = {}
 
     def changes(self) -> dict[int, int]:
-        """The bytes that differ from the noise under them."""
-        written = self.contents.written
+        """The bytes that differ from the noise under them, or that were written while others changed them."""
+        written, stable = self.contents.written, self.contents.stable
         was = self._noise(np.fromiter(written, np.int64, len(written))).tolist() if written else []
-        return {at - self._shift: byte for (at, byte), old in zip(written.items(), was) if byte != old}
+        raced = () if stable is None else written.keys() - stable
+        return {at - self._shift: byte for (at, byte), old in zip(written.items(), was) if byte != old or at in raced}
 
 
 class LargeAlloc(VirtualMemory):

@@ -37,8 +37,8 @@ class _Methods(dict[type, Callable[[Any, Any], Any]]):
         raise unknown_node(cls)
 
 
-class _Stack:
-    """Lets Python recurse through a deep expression. Its own frames take no room on the machine's stack."""
+class Stack:
+    """Lets Python recurse through a deep expression or nest. Its own frames take no room on the machine's stack."""
 
     _lock, _needs = threading.Lock(), list[int]()
     _usual = 0
@@ -86,7 +86,7 @@ class _Walker:
         self._memo.clear()
 
     def _handle_deep(self, node: Expr) -> Any:
-        with _Stack.deep_enough(node.depth):
+        with Stack.deep_enough(node.depth):
             shallower, self._deepest = self._deepest, node.depth
             try:
                 return self._methods[node.__class__](self, node)
