@@ -10,7 +10,7 @@ for_compilers.py in their place.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from math import inf
 
@@ -93,12 +93,24 @@ def attempts_within(
     if parts is not whole:
         split.stage(partition_loops.name, parts.kernel)
     for source, earlier in starts:
-        for result, draft in _unrolled_attempts(source.outline, limit, context, earlier, max_size):
-            yield result, draft
-            guarded = branched(result, max_size, last := draft.draft(draft))
-            if guarded is not result and _has_room(guarded, max_size):
-                last.stage(branch_on_masks.name, guarded.kernel)
-                yield guarded, last
+        plans = partial(_unrolled_attempts, source.outline, context=context, moved=earlier, max_size=max_size)
+        found = _with_branches(plans(limit), max_size)
+        yield from found
+        cheapest = min((result for result, _ in found), key=lambda result: result.overhead)
+        if (excess := cheapest.excess(limit)) and not found[0][0].excess(limit):  # Headers left the branches no room.
+            yield from _with_branches(plans(limit - excess), max_size)
+
+
+def _with_branches(attempts: Iterable[Attempt], max_size: float) -> list[Attempt]:
+    """Each attempt, and then its form with branches on masks, if it has one."""
+    found = []
+    for result, draft in attempts:
+        found.append((result, draft))
+        guarded = branched(result, max_size, last := draft.draft(draft))
+        if guarded is not result and _has_room(guarded, max_size):
+            last.stage(branch_on_masks.name, guarded.kernel)
+            found.append((guarded, last))
+    return found
 
 
 def _unrolled_attempts(
