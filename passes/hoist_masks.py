@@ -187,10 +187,10 @@ class MaskShaper(ScopedMutator):
             return costs.other_check(cond.opaque)
         return costs.bound_check(poly.lanes, _is_two_sided(cond), poly.lanes > 1 or poly.anchored)
 
-    def _cost_in_place(self, piece: Mask, block: Block) -> float:
-        """What one use pays for a piece that is not packed. The add of a scalar's two-sided test is shared."""
-        adds = sum(cond.poly.lanes == 1 and _is_two_sided(cond) and cond.poly.level < VOLATILE for cond in piece)
-        return self._chain_cost(piece) - adds * max(1 - block.runs_at(piece.level) / self._piece_runs[piece], 0)
+    def _cost_in_place(self, piece: Mask, demand: _Demand) -> float:
+        """What one use pays for a piece that is not packed. In a scalar mask, a two-sided test shares its add."""
+        adds = sum(map(_is_two_sided, piece)) if demand.mask.lanes == 1 and piece.level < VOLATILE else 0
+        return self._chain_cost(piece) - adds * max(1 - demand.block.runs_at(piece.level) / self._piece_runs[piece], 0)
 
     def _share_of_packing(self, piece: Mask, block: Block) -> float:
         """What one use pays towards computing a packed piece."""
@@ -214,7 +214,7 @@ class MaskShaper(ScopedMutator):
         """Packing, unpacking and joining two packed pieces each take one instruction."""
         options, block = [], demand.block
         for shared in self._sharings(demand):
-            rest = sum(self._cost_in_place(piece, block) for piece in _pieces(demand.mask) if piece not in shared)
+            rest = sum(self._cost_in_place(piece, demand) for piece in _pieces(demand.mask) if piece not in shared)
             bits = sum(self._share_of_packing(piece, block) for piece in shared) + max(len(shared) - 1, 0)
             if not shared:
                 direct, packed = float(rest), rest + 1.0

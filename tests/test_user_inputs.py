@@ -90,13 +90,15 @@ def test_fuzz_gives_the_arrays_to_mutants_of_their_kernel(cli, folder):
     assert "add --mutate" in cli(*words, "--inputs", "mine.npz")[2]
 
 
-def test_results_allow_a_load_across_a_barrier_only_from_what_no_thread_writes():
+def test_results_allow_a_load_across_a_barrier_only_from_what_no_thread_writes_before_it():
     def differs(buffer, head):
         late, early = f"barrier()\ndst.s32(0) = {buffer}.s32(0)", f"v.s32 = {buffer}.s32(0)\nbarrier()\ndst.s32(0) = v"
         return j.check(kernel(head + late), kernel(head + early), compare="results").difference
 
-    assert differs("dst", APART) and not differs("src", APART)
-    assert differs("src", HEAD)  # It may be dst.
+    write = "dst.s32(thread_id(0) + 1) = 7\n"
+    assert differs("dst", APART + write) and not differs("src", APART + write)
+    assert differs("src", HEAD + write)  # It may be dst.
+    assert not differs("dst", APART)
 
 
 def test_a_restrict_buffer_overlaps_no_other():
