@@ -146,6 +146,8 @@ def test_a_log_is_not_replaced_by_one_of_its_kernels(command, cli, tmp_path):
 
 @pytest.mark.parametrize("command", ["check", "prove"])
 def test_a_kernel_of_a_log_is_compared_with_a_file_of_one(command, cli, tmp_path):
+    if command == "prove":
+        pytest.importorskip("z3")
     (log := tmp_path / "run.log").write_text(traced("Reorder") + traced("Reorder").replace("use(1)", "use(2)"))
     assert cli("opt", log, "--kernel", 2, "-o", tmp_path / "out.jir")[0] == 0
     assert [cli(command, log, tmp_path / "out.jir", "--kernel", number)[0] for number in (1, 2)] == [1, 0]
