@@ -33,7 +33,7 @@ from jitir.machine.costs import takes_code
 from jitir.passes.base import Context, define_pass
 from jitir.passes.unroll import GROWTH, size_limit
 
-_SHORTEST = 4  # Sends.
+_SHORTEST = 4  # Sends. A compare and a branch take three instructions, so fewer rarely pay.
 _GAP = 2  # The other sends that may lie between two of a run. Both arms have them.
 
 
@@ -81,9 +81,9 @@ def _runs(outline: Outline) -> list[_Run]:
 
 
 def _may_be_in_run(stmt: Stmt, outline: Outline) -> bool:
-    if isinstance(stmt, Let):  # It will go before the branch.
-        registers = (node for node in postorder([stmt.value]) if isinstance(node, Buffer) and node.size)
-        return not stmt.value.summary & LOADS and next(registers, None) is None
+    if isinstance(stmt, Let):  # It will go before the branch, so it may neither load nor name an alloc.
+        names_alloc = any(isinstance(node, Buffer) and node.size for node in postorder([stmt.value]))
+        return not stmt.value.summary & LOADS and not names_alloc
     if isinstance(stmt, Alloc):
         return stmt.buffer.space is Space.REGISTER
     return isinstance(stmt, Send) or (isinstance(stmt, Store) and not outline.data.holds_data(stmt.buffer))

@@ -19,7 +19,6 @@ from jitir.ir.expr import LOADS, Binary, Expr, Imm
 from jitir.ir.kernel import Kernel
 from jitir.ir.make import broadcast
 from jitir.ir.ops import Op
-from jitir.ir.order import postorder
 from jitir.ir.walk import without_unused_lets
 from jitir.passes.base import Context
 from jitir.passes.loops.partitioning import Unmasker, partition_loops, partitioned
@@ -56,7 +55,7 @@ class _RangeFolder(Unmasker):
     def __init__(self, outline: Outline) -> None:
         super().__init__(())
         self._ranges = outline.ranges
-        for node in postorder(expr for place in outline.places for expr in place.exprs):
+        for node in outline.nodes():
             if self._is_foldable(node) and (values := self._ranges.of(node)).lo == values.hi:
                 self.replace(node, broadcast(Imm(values.lo, node.type.elem), node.type.lanes))
 

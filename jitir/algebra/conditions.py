@@ -140,7 +140,7 @@ class Conditions:
             value, lo, hi = dividend, lo and lo * divisor, None if hi is None else (hi + 1) * divisor - 1
 
     def _lanes_agree(self, start: Sum, ramp: tuple[int, ...], lo: int, hi: int) -> bool:
-        """Whether the bounds hold for all lanes of `start + ramp` or for none, as if `start` moves in long steps."""
+        """Whether all lanes of `start + ramp` give one answer to the bounds, as in `n * 4 + (0, 1, 2, 3) < 64`."""
         first, last = (self.range(start).clipped(lo - lane, hi - lane) for lane in (min(ramp), max(ramp)))
         return first is not None and first == last
 

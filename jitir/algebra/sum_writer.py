@@ -166,8 +166,9 @@ class SumWriter:
         )
         if base != const:
             start = self.low_bits(Sum(poly, base), bits)
-            if isinstance(start, Binary) and start.op is _ADD and (start.b, const, bits) == (Imm(base), 0, 32):
-                return start.a
+            ends_by_adding_base = isinstance(start, Binary) and start.op is _ADD and start.b is Imm(base)
+            if ends_by_adding_base and not const and bits == 32:  # Write `x`, and not `x + base - base`.
+                return start.children[0]
             if bits == 32 or start.type.bits == 64:
                 return start + broadcast(Imm(signed(const - base, bits)), poly.lanes)
         if poly.lanes > 1:

@@ -20,7 +20,7 @@ from jitir.passes.headers.pairs import BASES, Pattern, joint_forms, steps_betwee
 from jitir.passes.headers.requests import Field
 from jitir.values.intervals import is_power_of_two
 
-_RECENT_RAMPS = 4
+_RECENT_RAMPS = 4  # Earlier patterns of lanes that a new one is compared with.
 
 Values = Sequence[Sum | None]  # One for each field. None is unknown, or not cared about.
 _Write = tuple[int, Sum, Sum | None]  # A field, its value, and that of the next field if one move sets both.

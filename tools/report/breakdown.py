@@ -10,7 +10,6 @@ from jitir.analysis.outline import Outline, Place
 from jitir.analysis.registers import header_buffers
 from jitir.ir.expr import Cast, Expr
 from jitir.ir.ops import is_pack, is_unpack
-from jitir.ir.order import postorder
 from jitir.ir.stmt import For, If, Let, Loop, Send, Stmt, Store, Switch
 
 
@@ -59,7 +58,7 @@ def by_loop(outline: Outline, costs: Sequence[float], held: Sequence[int]) -> li
 def by_kind(outline: Outline) -> dict[str, float]:
     """The kinds that cost anything, costliest first."""
     headers = header_buffers(outline)
-    nodes = postorder(expr for place in outline.places for expr in place.exprs)
+    nodes = outline.nodes()
     packed_masks = {node.a for node in nodes if isinstance(node, Cast) and is_unpack(node.type, node.a.type)}
     totals: dict[str, float] = defaultdict(float)
     for place in outline.places:
